@@ -1,0 +1,1 @@
+"""The schema and its named SQL: the only code that speaks to PostgreSQL."""

@@ -1,0 +1,75 @@
+"""The error catalogue. Codes are stable: they cross gRPC and reach clients."""
+
+from dataclasses import dataclass
+from http import HTTPStatus
+
+
+@dataclass(frozen=True)
+class ErrorKind:
+    code: str
+    status: HTTPStatus
+    message: str
+
+
+class StowdError(Exception):
+    """An expected failure, which each protocol dresses in its own way."""
+
+    def __init__(self, kind: ErrorKind, message: str = "") -> None:
+        self.kind = kind
+        self.message = message or kind.message
+        super().__init__(self.message)
+
+
+class SetupError(Exception):
+    """A service cannot start as configured. The message tells the operator what to do."""
+
+
+BY_CODE: dict[str, ErrorKind] = {}
+
+
+def declare(code: str, status: int, message: str) -> ErrorKind:
+    assert code not in BY_CODE, code
+    BY_CODE[code] = ErrorKind(code, HTTPStatus(status), message)
+    return BY_CODE[code]
+
+
+INVALID_REQUEST = declare("invalid_request", 400, "The request is not valid.")
+INVALID_NAME = declare("invalid_name", 400, "A name is UTF-8 text without NUL, and not empty.")
+NAME_TOO_LONG = declare("name_too_long", 400, "A name has at most 1,024 bytes.")
+INVALID_REPOSITORY_NAME = declare(
+    "invalid_repository_name",
+    400,
+    "A repository's name has at most 63 lower-case letters, digits, dots and hyphens, starts and "
+    "ends with a letter or digit, and is neither an IP address nor 'v2'.",
+)
+BAD_DIGEST = declare("bad_digest", 400, "The body does not match the digest that came with it.")
+INCOMPLETE_BODY = declare("incomplete_body", 400, "The body ended before its stated length.")
+INVALID_PART = declare("invalid_part", 400, "A listed part was not uploaded, or has another ETag.")
+
+UNAUTHENTICATED = declare("unauthenticated", 401, "This needs a key. Send it as Basic or Bearer ID:SECRET.")
+UNKNOWN_KEY = declare("unknown_key", 401, "No key has this id.")
+BAD_PROOF = declare("bad_proof", 401, "The secret or signature does not match the key.")
+BAD_TOKEN = declare("bad_token", 401, "The admission token was not issued by this cluster.")
+TOKEN_EXPIRED = declare("token_expired", 401, "The admission token has expired. Check the nodes' clocks.")
+ACCESS_DENIED = declare("access_denied", 403, "This key may not do that.")
+READ_ONLY = declare("read_only", 403, "The repository is read-only. See `stowd repo set --help`.")
+
+NO_SUCH_ROUTE = declare("no_such_route", 404, "Nothing is served at this address.")
+NO_SUCH_REPOSITORY = declare("no_such_repository", 404, "No repository has this name.")
+NO_SUCH_ENTRY = declare("no_such_entry", 404, "Nothing is stored under this name.")
+NO_SUCH_UPLOAD = declare("no_such_upload", 404, "The upload was completed, aborted or never begun.")
+METHOD_NOT_ALLOWED = declare("method_not_allowed", 405, "This method does not apply to this address.")
+IDLE_TIMEOUT = declare("idle_timeout", 408, "The client sent nothing for too long.")
+REPOSITORY_EXISTS = declare("repository_exists", 409, "A repository with this name exists.")
+REPOSITORY_NOT_EMPTY = declare("repository_not_empty", 409, "The repository still holds entries.")
+PRECONDITION_FAILED = declare("precondition_failed", 412, "A condition of the request does not hold.")
+TOO_LARGE = declare("too_large", 413, "An object has at most 5 TiB.")
+
+INTERNAL = declare("internal", 500, "Stowd failed. The service's log has the cause.")
+DAMAGED = declare("damaged", 500, "No stored copy of these bytes passes its checksum. Upload them again.")
+NOT_IMPLEMENTED = declare("not_implemented", 501, "Stowd does not offer this operation.")
+UNAVAILABLE = declare("unavailable", 503, "The catalog does not answer. Try again.")
+OVERLOADED = declare("overloaded", 503, "Too many requests are waiting. Try again.")
+VOLUME_UNAVAILABLE = declare("volume_unavailable", 503, "The volume that this needs is absent or failing.")
+WRITE_EXPIRED = declare("write_expired", 503, "The write reached the catalog too late. Try again.")
+NO_ROOM = declare("no_room", 507, "No volume has room. Add a volume or free space.")

@@ -1,0 +1,8 @@
+"""Limits that users meet in every protocol. docs/limits.md states them."""
+
+KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
+
+MAX_NAME_BYTES = 1024
+MAX_BLOB_BYTES = 5 * TIB
+MAX_PARTS = 10_000
+MAX_PAGE_ITEMS = 1000

@@ -1,0 +1,1 @@
+"""Volumes, the segment format, verified reads and durable writes."""

@@ -1,0 +1,1 @@
+"""Admission and the catalog over gRPC, and the JSON control API."""

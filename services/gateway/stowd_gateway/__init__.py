@@ -1,0 +1,1 @@
+"""Client protocols over one transfer core."""

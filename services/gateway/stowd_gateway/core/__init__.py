@@ -1,0 +1,1 @@
+"""The transfer core. Protocols reach it through `Core` and `Access`."""

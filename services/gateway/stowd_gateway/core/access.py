@@ -1,0 +1,209 @@
+"""Everything that a protocol can do in one repository with one admitted key."""
+
+from collections.abc import Sequence
+
+from stowd_common import errors
+from stowd_common.errors import StowdError
+from stowd_common.ids import new_id
+from stowd_common.names import check_entry_name
+from stowd_common.rights import Right
+from stowd_common.rpc import api_pb2 as pb
+from stowd_common.rpc.segment_pb2 import Run
+from stowd_gateway.core.admission import Ticket
+from stowd_gateway.core.model import (
+    UNCONDITIONAL,
+    Body,
+    Condition,
+    Description,
+    Entry,
+    Hasher,
+    Page,
+    Part,
+    Repository,
+    Upload,
+)
+from stowd_gateway.core.transfers import Transfers
+from stowd_storage.reading import BlobReader
+
+
+class Access:
+    """Each method checks its right first and fails with a StowdError.
+
+    Methods that change something return the time of the change, once it is durable.
+    """
+
+    def __init__(self, transfers: Transfers, ticket: Ticket) -> None:
+        self._transfers = transfers
+        self._api = transfers.api
+        self._ticket = ticket
+
+    @property
+    def principal(self) -> str:
+        return self._ticket.claims.principal
+
+    @property
+    def repository(self) -> str:
+        return self._ticket.claims.repository
+
+    @property
+    def verifier(self) -> bytes:
+        """What the client's proof was checked with. SigV4 signs a body's chunks with it too."""
+        return self._ticket.verifier
+
+    async def resolve(self, name: bytes) -> Entry:
+        check_entry_name(name)
+        return await self._ticket.use(Right.READ, self._transfers.resolver.resolve, name)
+
+    def read(self, entry: Entry, start: int, length: int) -> BlobReader:
+        """Verified bytes of an entry that this access resolved."""
+        return self._transfers.reader(self._ticket, entry, start, length)
+
+    async def digest(self, entry: Entry, start: int, length: int, hashers: Sequence[Hasher]) -> None:
+        """Feed stored bytes to `hashers`, off the event loop."""
+        await self.read(entry, start, length).feed([hasher.update for hasher in hashers])
+
+    async def put(self, name: bytes, body: Body, condition: Condition = UNCONDITIONAL) -> int:
+        return await self._store(_change(pb.Change.PUT, name, condition), body)
+
+    async def copy(
+        self,
+        name: bytes,
+        source: "Access",
+        entry: Entry,
+        description: Description,
+        condition: Condition = UNCONDITIONAL,
+    ) -> int:
+        """Publish the bytes of an entry that `source` resolved. No byte moves."""
+        change = _change(pb.Change.PUT, name, condition)
+        change.sha256 = entry.sha256
+        return await self._splice(change, source, entry, 0, entry.size, description)
+
+    async def delete(self, name: bytes, condition: Condition = UNCONDITIONAL) -> int:
+        """Raises NO_SUCH_ENTRY if nothing has the name. Deletes that wait together commit together."""
+        return await self._commit(Right.DELETE, _change(pb.Change.DELETE, name, condition))
+
+    async def list_page(self, prefix: bytes, delimiter: bytes, after: bytes, limit: int) -> Page:
+        """Names and folders that sort after `after`, by their bytes."""
+        request = pb.ListRequest(prefix=prefix, delimiter=delimiter, after=after, limit=limit)
+        page = await self._ticket.call(Right.LIST, self._api.catalog.List, request)
+        modified = page.modified.replace(b" ", b"T").replace(b"+00", b".000Z")
+        names, sizes, etags, times, folders = (
+            column.split(b"\0") if column else []
+            for column in (page.names, page.sizes, page.etags, modified, page.folders)
+        )
+        return Page(names, sizes, etags, times, folders, page.truncated)
+
+    async def create_upload(self, name: bytes, metadata: bytes) -> Upload:
+        check_entry_name(name)
+        request = pb.CreateUploadRequest(name=name, metadata=metadata)
+        return await self._ticket.call(Right.WRITE, self._api.catalog.CreateUpload, request)
+
+    async def list_uploads(
+        self, prefix: bytes, after_name: bytes, after_id: bytes, limit: int
+    ) -> Sequence[Upload]:
+        """By name, then id. With no `after_id`, start after every upload of `after_name`."""
+        request = pb.ListUploadsRequest(prefix=prefix, after_name=after_name, after_id=after_id, limit=limit)
+        return (await self._ticket.call(Right.LIST, self._api.catalog.ListUploads, request)).uploads
+
+    async def list_parts(
+        self, name: bytes, upload_id: bytes, after: int, limit: int
+    ) -> tuple[Upload, Sequence[Part]]:
+        """The upload and up to `limit` of its parts; `limit` may be anything from 0 to MAX_PARTS."""
+        request = pb.ListPartsRequest(name=name, upload_id=upload_id, after=after, limit=limit)
+        reply = await self._ticket.call(Right.WRITE, self._api.catalog.ListParts, request)
+        return reply.upload, reply.parts
+
+    async def put_part(self, name: bytes, upload_id: bytes, number: int, body: Body) -> int:
+        return await self._store(_upload_change(pb.Change.PUT_PART, name, upload_id, number), body)
+
+    async def copy_part(
+        self,
+        name: bytes,
+        upload_id: bytes,
+        number: int,
+        source: "Access",
+        entry: Entry,
+        start: int,
+        length: int,
+        description: Description,
+    ) -> int:
+        change = _upload_change(pb.Change.PUT_PART, name, upload_id, number)
+        return await self._splice(change, source, entry, start, length, description)
+
+    async def complete_upload(
+        self,
+        name: bytes,
+        upload_id: bytes,
+        parts: Sequence[Part],
+        description: Description,
+        condition: Condition = UNCONDITIONAL,
+    ) -> int:
+        """Join the parts in this order. Raises INVALID_PART if one has another ETag by now."""
+        change = _change(pb.Change.COMPLETE_UPLOAD, name, condition)
+        change.upload_id, change.blob_id, change.size = upload_id, new_id(), sum(part.size for part in parts)
+        change.etag, change.metadata = description
+        change.parts.extend(pb.ChosenPart(number=part.number, etag=part.etag) for part in parts)
+        return await self._commit(Right.WRITE, change)
+
+    async def abort_upload(self, name: bytes, upload_id: bytes) -> int:
+        return await self._commit(Right.WRITE, _upload_change(pb.Change.ABORT_UPLOAD, name, upload_id))
+
+    async def confirm_repository(self) -> None:
+        """Raises NO_SUCH_REPOSITORY unless it exists right now, whatever was cached."""
+        await self._ticket.renew()
+        await self._ticket.token_for(Right.LIST)
+
+    async def create_repository(self, format: str) -> None:
+        request = pb.CreateRepositoryRequest(format=format, token=await self._ticket.current_token())
+        await self._api.call(self._api.catalog.CreateRepository, request)
+        await self._ticket.renew()
+
+    async def delete_repository(self) -> None:
+        await self._ticket.call(Right.ADMIN, self._api.catalog.DeleteRepository, pb.TokenOnly())
+        await self._ticket.renew()
+
+    async def list_repositories(self) -> Sequence[Repository]:
+        """All that the key may see, by name."""
+        request = pb.TokenOnly(token=await self._ticket.current_token())
+        return (await self._api.call(self._api.catalog.ListRepositories, request)).repositories
+
+    async def _store(self, change: pb.Change, body: Body) -> int:
+        # Refuse before the body is read, so that `Expect: 100-continue` saves sending it.
+        await self._ticket.token_for(Right.WRITE)
+        change.blob_id = new_id()
+        label = Run(blob_id=change.blob_id, repository=self.repository, name=change.name)
+        if change.part:
+            label.upload_id, label.part = change.upload_id, change.part
+        return await self._transfers.store(self._ticket, change, label, body)
+
+    async def _splice(
+        self,
+        change: pb.Change,
+        source: "Access",
+        entry: Entry,
+        start: int,
+        length: int,
+        description: Description,
+    ) -> int:
+        if not 0 <= start <= start + length <= entry.size:
+            raise StowdError(errors.INVALID_REQUEST, "The range lies outside the source.")
+        change.blob_id, change.size = new_id(), length
+        change.etag, change.metadata = description
+        token = await source._ticket.token_for(Right.READ)
+        change.source.CopyFrom(pb.Source(token=token, blob_id=entry.blob_id, start=start))
+        return await self._commit(Right.WRITE, change)
+
+    async def _commit(self, right: int, change: pb.Change) -> int:
+        return await self._ticket.use(right, self._transfers.committer.commit, change)
+
+
+def _change(kind: pb.Change.Kind.ValueType, name: bytes, condition: Condition) -> pb.Change:
+    check_entry_name(name)
+    if condition is UNCONDITIONAL:
+        return pb.Change(kind=kind, name=name)
+    return pb.Change(kind=kind, name=name, if_match=condition.if_match, if_none_match=condition.if_none_match)
+
+
+def _upload_change(kind: pb.Change.Kind.ValueType, name: bytes, upload_id: bytes, part: int = 0) -> pb.Change:
+    check_entry_name(name)
+    return pb.Change(kind=kind, name=name, upload_id=upload_id, part=part)

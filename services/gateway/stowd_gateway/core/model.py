@@ -1,0 +1,67 @@
+"""What protocols hand to the core and get back from it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from stowd_common.rpc.api_pb2 import Entry, Part, Repository, Upload
+
+__all__ = [
+    "UNCONDITIONAL",
+    "Body",
+    "Condition",
+    "Description",
+    "Entry",
+    "Hasher",
+    "Page",
+    "Part",
+    "Repository",
+    "Upload",
+]
+
+
+class Hasher(Protocol):
+    def update(self, data: bytes | memoryview, /) -> None: ...
+
+
+class Description(NamedTuple):
+    etag: str
+    """Without quotes."""
+    metadata: bytes
+    """A JSON object, which only the repository's format reads."""
+
+
+class Condition(NamedTuple):
+    """ETags without quotes, or "*". The commit decides them."""
+
+    if_match: Sequence[str] = ()
+    if_none_match: Sequence[str] = ()
+
+
+UNCONDITIONAL = Condition()
+
+
+class Body(Protocol):
+    """An upload's payload, with the protocol's framing taken off."""
+
+    @property
+    def hashers(self) -> Sequence[Hasher]:
+        """The core feeds these the payload, off the event loop when it is large."""
+
+    async def read(self) -> bytes | memoryview:
+        """The next bytes, which never change afterwards; empty at the end. Raises if the body is bad."""
+
+    def describe(self, size: int, sha256: bytes) -> Description:
+        """Called once the hashers have seen everything. Raising here stores nothing."""
+
+
+class Page(NamedTuple):
+    """One page of a listing, as columns of text: a thousand row objects would cost more than the query."""
+
+    names: list[bytes]
+    sizes: list[bytes]
+    etags: list[bytes]
+    modified: list[bytes]
+    """As 2027-01-02T09:38:39.000Z."""
+    folders: list[bytes]
+    truncated: bool
+    """More follows. The next page starts after the greatest of `names` and `folders`."""

@@ -1,0 +1,1 @@
+"""HTTP serving that all protocols share."""
