@@ -1,0 +1,5 @@
+"""`python -m stowd`."""
+
+from stowd.main import main
+
+main()

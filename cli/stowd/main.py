@@ -1,0 +1,58 @@
+"""The `stowd` command's table of subcommands."""
+
+from importlib import import_module
+from typing import NamedTuple
+
+import click
+
+
+class Subcommand(NamedTuple):
+    module: str  # Holds a click command under the subcommand's name.
+    summary: str  # Kept here so that `stowd --help` imports no subcommand.
+
+
+SECTIONS = {
+    "Serving": {
+        "up": Subcommand("stowd.serving.commands", "Run a whole store on this machine."),
+        "init": Subcommand("stowd.serving.commands", "Prepare a store whose services run separately."),
+        "api": Subcommand("stowd.serving.commands", "Run the api service alone."),
+        "gateway": Subcommand("stowd.serving.commands", "Run the gateway service alone."),
+        "worker": Subcommand("stowd.serving.commands", "Run the worker service alone."),
+    },
+    "Files": {
+        "cp": Subcommand("stowd.files.commands", "Copy files to, from or between repositories."),
+        "ls": Subcommand("stowd.files.commands", "List repositories, or the names in one."),
+        "rm": Subcommand("stowd.files.commands", "Delete stored objects."),
+        "sync": Subcommand("stowd.files.commands", "Make one tree equal to another, moving only changes."),
+    },
+    "Administration": {
+        "repo": Subcommand("stowd.admin.repo", "Create, inspect, change and delete repositories."),
+    },
+}
+SUBCOMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(SUBCOMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in SUBCOMMANDS:
+            return None
+        command: click.Command = getattr(import_module(SUBCOMMANDS[cmd_name].module), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name, entry.summary) for name, entry in section.items()])
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="stowd", message="stowd %(version)s")
+def stowd() -> None:
+    """A self-hosted store for build artifacts and objects."""
+
+
+def main() -> None:
+    stowd(prog_name="stowd")
