@@ -1,34 +1,54 @@
-"""The settings of the three services."""
+"""The settings of the three services.
 
-from dataclasses import dataclass
+A field is `Annotated[type, help]`, which makes it a flag, a `STOWD_*` variable and a TOML key.
+Where the type does not say how to read the value, a third item does: `Annotated[int, help, parse_size]`.
+"""
+
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
+from typing import Annotated
+
+import click
+import platformdirs
+
+SERVICES = ("api", "gateway", "worker")
+
+_PORTS = click.IntRange(1, 65535 - 9)
+_LOG_LEVELS = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
+
+
+def default_data_directory() -> Path:
+    return platformdirs.user_data_path("stowd")
 
 
 @dataclass(frozen=True)
 class Settings:
-    data: Path
-    database: str = ""
-    node: str = "local"
-    host: str = "127.0.0.1"
-    port: int = 8700
-    status_host: str = "127.0.0.1"
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
-    domain: tuple[str, ...] = ("localhost",)
-    idle_timeout: timedelta = timedelta(seconds=60)
-    drain_timeout: timedelta = timedelta(seconds=30)
-    token_ttl: timedelta = timedelta(minutes=5)
-    upload_expiry: timedelta = timedelta(days=7)
-    job_lease: timedelta = timedelta(seconds=30)
-    log_level: str = "info"
+    data: Annotated[Path, "Directory of the objects and keys."] = field(
+        default_factory=default_data_directory
+    )
+    database: Annotated[str, "PostgreSQL URL. Without it, `stowd up` runs a private server."] = ""
+    postgres: Annotated[str, "Programs of the private server: auto, conda-forge or a directory."] = "auto"
+    node: Annotated[str, "This machine's name in the cluster."] = "local"
+    host: Annotated[str, "Address that the client and control ports listen on."] = "127.0.0.1"
+    port: Annotated[int, "Client port. The control API uses the next, and all stay within +9.", _PORTS] = 8700
+    status_host: Annotated[str, "Address that health and metrics listen on."] = "127.0.0.1"
+    tls_cert: Annotated[Path | None, "PEM certificate chain for the client and control ports."] = None
+    tls_key: Annotated[Path | None, "PEM private key of that certificate."] = None
+    domain: Annotated[tuple[str, ...], "Domains under which BUCKET.DOMAIN names a bucket."] = ("localhost",)
+    idle_timeout: Annotated[timedelta, "How long a client may stay silent."] = timedelta(seconds=60)
+    drain_timeout: Annotated[timedelta, "How long a stop waits for running requests."] = timedelta(seconds=30)
+    token_ttl: Annotated[timedelta, "Lifetime of an admission token."] = timedelta(minutes=5)
+    upload_expiry: Annotated[timedelta, "When an abandoned upload is removed."] = timedelta(days=7)
+    job_lease: Annotated[timedelta, "How long a silent worker keeps its job."] = timedelta(seconds=30)
+    log_level: Annotated[str, "Least severe level that is logged.", _LOG_LEVELS] = "info"
 
     @property
     def control_port(self) -> int:
         return self.port + 1
 
     def status_port(self, service: str) -> int:
-        return self.port + {"api": 2, "gateway": 3, "worker": 4}[service]
+        return self.port + 2 + SERVICES.index(service)
 
     @property
     def run_directory(self) -> Path:
@@ -38,3 +58,7 @@ class Settings:
     @property
     def cluster_key_file(self) -> Path:
         return self.data / "cluster.key"
+
+    @property
+    def admin_env_file(self) -> Path:
+        return self.data / "admin.env"
