@@ -1,0 +1,1 @@
+"""Running Stowd: the commands that serve, and the supervisor behind `stowd up`."""

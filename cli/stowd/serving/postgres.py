@@ -1,0 +1,133 @@
+"""The private PostgreSQL of `stowd up`.
+
+    DIR/postgres/      mode 700: the only guard, since the server trusts whoever reaches its socket
+        url            how to connect while it runs
+        output         what initdb or the server printed before its log began
+        server/        the socket
+            data/      the cluster, with its logs in log/
+
+The server and its clients reach `server/` through an open descriptor under /proc. That path is short
+enough for a socket, has no character that needs quoting, and passes no directory that is closed to them.
+"""
+
+import importlib.resources
+import math
+import os
+import pwd
+import shutil
+import signal
+from pathlib import Path
+from typing import Any
+
+from stowd.serving.child import Child, wait_until
+from stowd.serving.data_directory import make_directory, replace_file, sync_directory
+from stowd.serving.postgres_programs import find_programs
+from stowd_common.errors import SetupError
+
+# PostgreSQL refuses to run as root. Debian and systemd give this id to nobody, not even to `nobody`,
+# so no other process can signal the server or follow its descriptors.
+UNASSIGNED_ID = 65530
+
+_PORT = 5432
+_LOG_LINES_SHOWN = 10
+_INITDB = "--username=stowd --auth=trust --encoding=UTF8 --locale=C --data-checksums --no-instructions"
+# On the command line, where no configuration file overrides them.
+_FIXED = (f"port={_PORT}", "listen_addresses=", "fsync=on", "synchronous_commit=on", "full_page_writes=on")
+
+
+class PrivatePostgres(Child):
+    stop_signal = signal.SIGINT  # Fast shutdown: ends the sessions and writes a checkpoint.
+    orphan_signal = signal.SIGQUIT  # Immediate shutdown: unlike SIGKILL, it takes the backends along.
+
+    def __init__(self, data: Path, source: str = "auto") -> None:
+        super().__init__("postgres", data)
+        self._home = data / "postgres"
+        self._server = self._home / "server"
+        self._cluster = self._server / "data"
+        self._as_root = os.geteuid() == 0
+
+        make_directory(self._home)
+        if (owner := self._home.stat().st_uid) != os.geteuid():
+            raise SetupError(f"{self._home} belongs to user {owner}. Run as that user, or `chown -R` {data}.")
+        self._home.chmod(0o700)
+        make_directory(self._server)
+        major = int((self._cluster / "PG_VERSION").read_text()) if self._cluster.exists() else None
+        self._programs = find_programs(source, major, self._run_as(UNASSIGNED_ID))
+        self._descriptor = os.open(self._server, os.O_RDONLY | os.O_DIRECTORY)
+        self._seen_by_server = f"/proc/self/fd/{self._descriptor}"
+        socket_directory = os.path.realpath("/proc/self") + f"/fd/{self._descriptor}"
+        self.url = f"postgresql://stowd@/postgres?host={socket_directory}&port={_PORT}"
+
+    def start(self) -> None:
+        self.await_predecessor()
+        if not self._cluster.exists():
+            self._create_cluster()
+        self._clear_stale_locks()
+        configuration = importlib.resources.files("stowd.serving") / "postgresql.conf"
+        replace_file(self._cluster / "postgresql.conf", configuration.read_text())
+        replace_file(self._home / "url", self.url)
+        self._cluster.chmod(0o700)
+        options = [f"--{option}" for option in (*_FIXED, f"unix_socket_directories={self._seen_by_server}")]
+        self._launch(UNASSIGNED_ID, "postgres", "-D", f"{self._seen_by_server}/data", *options)
+
+    def is_ready(self) -> bool:
+        return self._postmaster_lines()[7:8] == ["ready"]
+
+    def explain_exit(self) -> str:
+        output = self._home / "output"
+        logs = [log for log in self._cluster.glob("log/*") if log.stat().st_mtime >= output.stat().st_mtime]
+        lines = [line for log in (output, *logs) for line in log.read_text(errors="replace").splitlines()]
+        return "\n".join([f"Its logs under {self._home} end:", *lines[-_LOG_LINES_SHOWN:]])
+
+    def _create_cluster(self) -> None:
+        """initdb syncs what it wrote, and only then does the cluster get its name."""
+        draft = self._server / "data.new"
+        if draft.exists():
+            shutil.rmtree(draft)
+        # Unlike the server, initdb insists on a user that has a name.
+        user = pwd.getpwnam("nobody").pw_uid if self._as_root else os.geteuid()
+        self._launch(user, "initdb", "-D", f"{self._seen_by_server}/{draft.name}", *_INITDB.split())
+        wait_until(lambda: not self.running, math.inf)
+        if self.exit_code != 0:
+            raise SetupError(f"PostgreSQL's initdb failed. {self.explain_exit()}")
+        draft.rename(self._cluster)
+        sync_directory(self._server)
+
+    def _clear_stale_locks(self) -> None:
+        """PostgreSQL takes any live process with the recorded id for a server, and ids are reused."""
+        pid = "".join(self._postmaster_lines()[:1]).lstrip("-")
+        if os.path.realpath(f"/proc/{pid}/cwd") == os.path.realpath(self._cluster):
+            raise SetupError(f"Process {pid}, which Stowd did not start, is using {self._cluster}. Stop it.")
+        (self._cluster / "postmaster.pid").unlink(missing_ok=True)
+        (self._server / f".s.PGSQL.{_PORT}.lock").unlink(missing_ok=True)
+
+    def _postmaster_lines(self) -> list[str]:
+        """The first line is the server's process id, and the eighth its state."""
+        try:
+            text = (self._cluster / "postmaster.pid").read_text(errors="replace")
+        except FileNotFoundError:
+            return []
+        return [line.strip("\0 ") for line in text.splitlines()]
+
+    def _launch(self, user: int, program: str, *arguments: str) -> None:
+        if self._as_root:
+            _hand_over(self._server, user)
+        with open(self._home / "output", "wb") as output:
+            self.spawn(
+                [str(self._programs / program), *arguments],
+                pass_fds=[self._descriptor],
+                cwd="/",
+                env={"LC_ALL": "C", "TZ": "UTC", "PATH": os.defpath},
+                stdout=output,
+                stderr=output,
+                **self._run_as(user),
+            )
+
+    def _run_as(self, user: int) -> dict[str, Any]:
+        return {"user": user, "group": UNASSIGNED_ID, "extra_groups": []} if self._as_root else {}
+
+
+def _hand_over(tree: Path, user: int) -> None:
+    for directory, _, files in os.walk(tree):
+        for path in (directory, *(os.path.join(directory, name) for name in files)):
+            os.lchown(path, user, UNASSIGNED_ID)

@@ -1,0 +1,178 @@
+"""`stowd up`: starts PostgreSQL and the services, keeps them running, and stops them in order."""
+
+import math
+import os
+import signal
+import socket
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from types import FrameType
+
+import click
+
+from stowd.serving.admin_env import Endpoint, write_admin_env
+from stowd.serving.child import Child, wait_until
+from stowd.serving.data_directory import claim
+from stowd.serving.greeting import greeting
+from stowd.serving.postgres import PrivatePostgres
+from stowd.serving.service import Service
+from stowd_common.errors import SetupError
+from stowd_common.settings import SERVICES, Settings
+
+WATCH_SECONDS = 0.2
+FIRST_DELAY_SECONDS = 0.1
+LONGEST_DELAY_SECONDS = 10
+STABLE_SECONDS = 30
+MAX_FAILED_STARTS = 3
+STOP_MARGIN_SECONDS = 10
+
+# Each stage still needs the later ones while it drains.
+STOP_ORDER = (("gateway", "worker"), ("api",), ("postgres",))
+
+
+def supervise(settings: Settings) -> None:
+    endpoint = Endpoint.of(settings)
+    with claim(settings.data):
+        supervisor = Supervisor()
+        try:
+            supervisor.trap_signals()
+            _start(supervisor, settings, endpoint)
+            click.echo(greeting(settings, endpoint))
+            supervisor.watch()
+        except KeyboardInterrupt:
+            _report("Stopping once the running requests have ended.")
+        except OSError as error:
+            raise SetupError(f"Cannot run on {settings.data}: {error}") from None
+        finally:
+            supervisor.stop(settings.drain_timeout.total_seconds() + STOP_MARGIN_SECONDS)
+
+
+def _start(supervisor: "Supervisor", settings: Settings, endpoint: Endpoint) -> None:
+    for name in SERVICES:
+        Service(name, settings).await_predecessor()
+    _check_ports(settings)
+    if not settings.database:
+        # libpq would apply these to the private server too.
+        for name in [name for name in os.environ if name.startswith("PG")]:
+            del os.environ[name]
+        postgres = PrivatePostgres(settings.data, settings.postgres)
+        supervisor.launch([postgres])
+        settings = replace(settings, database=postgres.url)
+
+    from stowd.install import prepare
+
+    # Whoever sees the gateway ready may read admin.env at once.
+    write_admin_env(settings, endpoint, prepare(settings))
+    supervisor.launch([Service(name, settings) for name in SERVICES])
+
+
+def _check_ports(settings: Settings) -> None:
+    """Another server on one of these ports would answer the readiness probes in our services' place."""
+    addresses = [(settings.host, settings.port), (settings.host, settings.control_port)]
+    addresses += [(settings.status_host, settings.status_port(name)) for name in SERVICES]
+    for host, port in addresses:
+        try:
+            socket.create_server(
+                (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+            ).close()
+        except OSError as error:
+            raise SetupError(
+                f"Cannot listen on port {port} of {host}: {str(error.strerror).partition(' (')[0]}. "
+                f"Stowd needs ports {settings.port} to {addresses[-1][1]}; see --port and --host."
+            ) from None
+
+
+@dataclass
+class _Watched:
+    child: Child
+    started_at: float
+    failures: int = 0
+    restart_at: float | None = None
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        self._watched: list[_Watched] = []
+        self._stopping = False
+        self._hurried = False
+
+    def trap_signals(self) -> None:
+        signal.signal(signal.SIGTERM, self._on_signal)
+        signal.signal(signal.SIGINT, self._on_signal)
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # nohup ignores it.
+            signal.signal(signal.SIGHUP, self._on_signal)
+
+    def launch(self, children: Sequence[Child]) -> None:
+        """Start these and wait until they are ready, for as long as it takes: recovery can be slow."""
+        for child in children:
+            self._watched.append(_Watched(child, time.monotonic()))
+            child.start()
+
+        def ready() -> bool:
+            self._revive(starting=True)
+            return all(child.running and child.is_ready() for child in children)
+
+        wait_until(ready, math.inf)
+
+    def watch(self) -> None:
+        while True:
+            self._revive(starting=False)
+            time.sleep(WATCH_SECONDS)
+
+    def stop(self, seconds: float) -> None:
+        self._stopping = True
+        for stage in STOP_ORDER:
+            self._stop_together([each.child for each in self._watched if each.child.name in stage], seconds)
+
+    def _stop_together(self, children: Sequence[Child], seconds: float) -> None:
+        def ended() -> bool:
+            return not any(child.running for child in children)
+
+        for child in children:
+            child.send(child.stop_signal)
+        wait_until(lambda: ended() or self._hurried, seconds)
+        for child in children:
+            if child.running:
+                _report(f"Ending {child.name} by force.")
+                child.send(child.orphan_signal)
+        wait_until(ended, STOP_MARGIN_SECONDS)
+
+    def _on_signal(self, number: int, _: FrameType | None) -> None:
+        if not self._stopping:
+            self._stopping = True
+            raise KeyboardInterrupt
+        # Only Ctrl-C counts twice: tools such as `timeout` send SIGTERM to the process and to its group.
+        self._hurried |= number == signal.SIGINT
+
+    def _revive(self, *, starting: bool) -> None:
+        if self._stopping:
+            raise KeyboardInterrupt  # The handler's own is lost if it lands in a finalizer.
+        for watched in self._watched:
+            if watched.restart_at is None and not watched.child.running:
+                _schedule_restart(watched, starting=starting)
+            if watched.restart_at is not None and time.monotonic() >= watched.restart_at:
+                watched.started_at, watched.restart_at = time.monotonic(), None
+                try:
+                    watched.child.start()
+                except (OSError, SetupError) as error:
+                    _report(f"Cannot restart {watched.child.name}: {error}")
+
+
+def _schedule_restart(watched: _Watched, *, starting: bool) -> None:
+    """Give up only while starting. A store that has served outlasts a full disk or a lost database."""
+    child, now = watched.child, time.monotonic()
+    watched.failures = 1 if now - watched.started_at > STABLE_SECONDS else watched.failures + 1
+    if starting and (child.exit_code == os.EX_CONFIG or watched.failures >= MAX_FAILED_STARTS):
+        raise SetupError(f"Cannot start {child.name}. {child.explain_exit()}")
+    delay = min(FIRST_DELAY_SECONDS * 2 ** min(watched.failures - 1, 16), LONGEST_DELAY_SECONDS)
+    watched.restart_at = now + delay
+    code = child.exit_code or 0
+    cause = f"signal {-code}" if code < 0 else f"status {code}"
+    _report(f"{child.name} ended with {cause}. Restarting it in {delay:g} s.")
+
+
+def _report(message: str) -> None:
+    with suppress(OSError):  # A closed terminal must not prevent an orderly stop.
+        click.echo(f"stowd up: {message}", err=True)
