@@ -1,0 +1,1 @@
+"""Commands that go through the control API, one module for each noun."""

@@ -1,0 +1,151 @@
+"""`stowd repo`."""
+
+from typing import Any
+
+import click
+from yarl import URL
+
+from stowd.client.control import Control, with_control
+from stowd.failures import BadArguments, CommandError, Refused
+from stowd.output import (
+    confirm,
+    counted,
+    human_size,
+    json_option,
+    print_fields,
+    print_json,
+    print_table,
+    printable,
+    yes_option,
+)
+from stowd_common.errors import REPOSITORY_NOT_EMPTY
+
+CLIENT_SETUP = {
+    "files": (
+        "stowd cp ./FILE {name}/",
+        "aws s3 cp FILE s3://{name}/ --endpoint-url {origin}",
+        'curl -T FILE -u "$STOWD_KEY" {origin}/{name}/',
+    ),
+}
+
+
+@click.group()
+def repo() -> None:
+    """Create, inspect, change and delete repositories."""
+
+
+@repo.command()
+@click.argument("name")
+@click.option("--format", "format_name", default="files", show_default=True, help="The protocol it speaks.")
+@click.option("--description", default="", help="What it is for.")
+@json_option
+@with_control
+async def create(control: Control, name: str, format_name: str, description: str, as_json: bool) -> None:
+    """Create a repository, and show how clients reach it."""
+    body = {"name": name, "format": format_name, "description": description}
+    created = await control.call("POST", "repos", body=body)
+    if as_json:
+        print_json(created)
+        return
+    print(printable(f"Created the {created['format']} repository {name} at {created['url']}"))
+    if commands := CLIENT_SETUP.get(created["format"]):
+        print("\nWith a key in the environment (`source DIR/admin.env`), try:")
+        for command in commands:
+            print(" ", printable(command.format(name=name, origin=URL(created["url"]).origin())))
+
+
+@repo.command("list")
+@json_option
+@with_control
+async def list_all(control: Control, as_json: bool) -> None:
+    """List the repositories."""
+    repositories = await control.call("GET", "repos")
+    if as_json:
+        print_json(repositories)
+        return
+    print_table(
+        ("name", "format", "entries", "size", "access", "description"),
+        (
+            (
+                found["name"],
+                found["format"],
+                f"{found['entries']:,}",
+                human_size(found["live_bytes"]),
+                _access(found),
+                found["description"],
+            )
+            for found in repositories
+        ),
+    )
+
+
+@repo.command()
+@click.argument("name")
+@json_option
+@with_control
+async def show(control: Control, name: str, as_json: bool) -> None:
+    """Show a repository's settings and usage."""
+    _print_repository(await control.call("GET", "repos", name), as_json)
+
+
+@repo.command("set")
+@click.argument("name")
+@click.option("--description", help="What it is for.")
+@click.option("--read-only/--writable", default=None, help="Refuse, or accept again, writes and deletes.")
+@json_option
+@with_control
+async def change(control: Control, name: str, as_json: bool, **settings: object) -> None:
+    """Change the given settings, and keep the rest."""
+    changes = {setting: value for setting, value in settings.items() if value is not None}
+    if not changes:
+        raise BadArguments("Name a setting to change. See `stowd repo set --help`.")
+    _print_repository(await control.call("PATCH", "repos", name, body=changes), as_json)
+
+
+@repo.command()
+@click.argument("name")
+@click.option("--force", is_flag=True, help="Delete its entries too.")
+@yes_option
+@json_option
+@with_control
+async def delete(control: Control, name: str, force: bool, yes: bool, as_json: bool) -> None:
+    """Delete a repository. It must be empty, unless --force is given."""
+    if force and not yes:
+        found = await control.call("GET", "repos", name)
+        contents = f"{counted(found['entries'], 'object')}, {human_size(found['live_bytes'])}"
+        confirm(f"Delete {name} and all that it holds ({contents})?", yes=yes)
+    try:
+        await control.call("DELETE", "repos", name, query={"force": "true"} if force else None)
+    except Refused as refusal:
+        if refusal.code == REPOSITORY_NOT_EMPTY.code:
+            raise CommandError(f"{name} still holds entries. Pass --force to delete them too.") from None
+        raise
+    if as_json:
+        print_json({"name": name, "deleted": True})
+    else:
+        print(printable(f"Deleted the repository {name}."))
+
+
+def _access(repository: dict[str, Any]) -> str:
+    return "read-only" if repository["read_only"] else "writable"
+
+
+def _print_repository(repository: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(repository)
+        return
+    print_fields(
+        {
+            "Name": repository["name"],
+            "Format": repository["format"],
+            "Description": repository["description"],
+            "URL": repository["url"],
+            "Access": _access(repository),
+            "Pool": repository["pool"],
+            "Created": repository["created"],
+            "Entries": f"{repository['entries']:,}",
+            "Live": human_size(repository["live_bytes"]),
+            "Open uploads": human_size(repository["upload_bytes"]),
+            "Retired": human_size(repository["retired_bytes"]),
+        }
+    )

@@ -1,0 +1,1 @@
+"""Speaking to a running store: the control API and the client port."""

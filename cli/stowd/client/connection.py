@@ -1,0 +1,91 @@
+"""Where the store is and which key to show it, from flags or the variables in admin.env."""
+
+import functools
+import re
+import ssl
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
+
+import click
+import uvloop
+from yarl import URL
+
+from stowd.failures import BadArguments, explain
+
+INTERRUPTED_STATUS = 130
+
+AsyncCommand = Callable[..., Coroutine[Any, Any, None]]
+
+
+@dataclass(frozen=True)
+class Connection:
+    url: URL
+    key: str
+    tls: ssl.SSLContext | None
+    retry_seconds: float
+
+
+def connected(url_flag: str, url_variable: str) -> Callable[[AsyncCommand], Callable[..., None]]:
+    """Give a command the connection's options, and run it with a `Connection` as its first argument."""
+
+    def decorate(command: AsyncCommand) -> Callable[..., None]:
+        option = functools.partial(click.option, show_envvar=True)
+
+        @option(url_flag, "url", envvar=url_variable, metavar="URL", help="The store's address.")
+        @option("--key", envvar="STOWD_KEY", metavar="ID:SECRET", help="The key to act with.")
+        @option("--ca-file", envvar="STOWD_CA_FILE", metavar="FILE", help="Certificates to trust under TLS.")
+        @option(
+            "--retry-for",
+            envvar="STOWD_RETRY_FOR",
+            type=click.FloatRange(min=0),
+            default=30,
+            show_default=True,
+            metavar="SECONDS",
+            help="How long to retry a request that makes no progress.",
+        )
+        @functools.wraps(command)
+        def run(url: str | None, key: str | None, ca_file: str | None, retry_for: float, **rest: Any) -> None:
+            if not url or not key:
+                missing = f"{url_variable} is" if key else "STOWD_KEY is" if url else "No store is"
+                raise BadArguments(
+                    f"{missing} not set. Run `source DIR/admin.env`, where DIR is the data directory of "
+                    f"`stowd up`, or pass {url_flag} and --key."
+                )
+            connection = Connection(
+                _parse_url(url, url_variable), _check_key(key), _trust(ca_file), retry_for
+            )
+            try:
+                uvloop.run(command(connection, **rest))
+            except KeyboardInterrupt:
+                raise click.exceptions.Exit(INTERRUPTED_STATUS) from None
+
+        return run
+
+    return decorate
+
+
+def _parse_url(text: str, variable: str) -> URL:
+    problem = BadArguments(
+        f"{variable} should look like http://HOST:PORT or https://HOST:PORT, not '{text}'."
+    )
+    try:
+        url = URL(text)
+    except ValueError:
+        raise problem from None
+    if url.scheme not in ("http", "https") or not url.host or url.user or url.path_qs != "/":
+        raise problem
+    return url.origin()
+
+
+def _check_key(key: str) -> str:
+    if not re.fullmatch(r"[!-~]+:[!-~]+", key):
+        raise BadArguments("The key should look like ID:SECRET, without spaces. See STOWD_KEY in admin.env.")
+    return key
+
+
+def _trust(ca_file: str | None) -> ssl.SSLContext | None:
+    try:
+        return ssl.create_default_context(cafile=ca_file) if ca_file else None
+    except OSError as error:
+        raise BadArguments(f"Cannot load certificates from {ca_file}: {explain(error)}.") from None

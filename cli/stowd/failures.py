@@ -1,0 +1,38 @@
+"""Failures that a command explains in a sentence, without a traceback."""
+
+import click
+
+from stowd.output import printable
+
+
+class CommandError(click.ClickException):
+    """Exits with status 1."""
+
+    def format_message(self) -> str:
+        return printable(self.message)
+
+
+class BadArguments(CommandError):
+    """Nothing was attempted."""
+
+    exit_code = 2
+
+
+class Unreachable(CommandError):
+    """The server does not answer, so further requests are pointless."""
+
+
+class Refused(CommandError):
+    """The server answered with an error. `code` is from `stowd_common.errors`, or empty."""
+
+    def __init__(self, status: int, code: str, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.retry_after = retry_after
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return str(error) or type(error).__name__

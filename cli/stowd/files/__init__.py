@@ -1,0 +1,1 @@
+"""`stowd cp`, `ls`, `rm` and `sync`."""

@@ -1,0 +1,28 @@
+"""Whether a file and an object hold the same bytes. Content decides, since times can lie."""
+
+import re
+
+from stowd.client.objects import Stored, etag_of
+from stowd.files.reading import SourceFile
+from stowd.files.run import Run, StartOver
+
+_MD5_ETAG = re.compile(r"[0-9a-f]{32}")
+_SHA256_ETAG = re.compile(r"[0-9a-f]{40}-1")
+
+
+async def same_content(run: Run, path: str, stored: Stored) -> bool:
+    """In doubt the answer is no, which costs a transfer and misses nothing."""
+    try:
+        with SourceFile(path) as file:
+            if file.size != stored.size:
+                return False
+            if _MD5_ETAG.fullmatch(stored.etag):
+                return (await file.digest(range(file.size), "md5")).hex() == stored.etag
+            sha256 = await file.digest(range(file.size))
+    except (StartOver, OSError):
+        return False
+    if etag_of(sha256) == stored.etag:
+        return True
+    if _SHA256_ETAG.fullmatch(stored.etag):
+        return False
+    return sha256 == await run.objects.await_sha256(stored, run.digest_wait_for(stored.size))
