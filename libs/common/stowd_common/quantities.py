@@ -1,6 +1,10 @@
 """Durations and sizes as people type them. The parsers load on use, to keep `stowd --help` quick."""
 
+import re
 from datetime import timedelta
+
+# 1:30 may be minutes or hours, and the library would read 1.2.3s as zero.
+_AMBIGUOUS = re.compile(r":|\.\d*\.")
 
 
 def parse_duration(text: str) -> timedelta:
@@ -8,9 +12,18 @@ def parse_duration(text: str) -> timedelta:
     import pytimeparse2
 
     seconds = pytimeparse2.parse(text)
-    if not isinstance(seconds, int | float) or seconds < 0:
+    if not isinstance(seconds, int | float) or seconds < 0 or _AMBIGUOUS.search(text):
         raise ValueError(f"{text!r} is not a duration such as 30s, 1h30m or 7d.")
     return timedelta(seconds=seconds)
+
+
+def format_duration(duration: timedelta) -> str:
+    """The inverse of `parse_duration`, in the largest unit that loses nothing."""
+    for unit, seconds in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
+        count, rest = divmod(duration, timedelta(seconds=seconds))
+        if not rest:
+            return f"{count}{unit}"
+    return f"{duration.total_seconds():f}s"
 
 
 def parse_size(text: str) -> int:

@@ -11,7 +11,7 @@ from typing import Any, get_args
 
 import click
 
-from stowd_common.quantities import parse_duration
+from stowd_common.quantities import format_duration, parse_duration
 from stowd_common.settings import Settings
 
 CLIENT_VARIABLES = ("STOWD_URL", "STOWD_CONTROL_URL", "STOWD_KEY", "STOWD_CA_FILE")
@@ -68,7 +68,7 @@ def _as_text(value: object) -> str:
         case None:
             return ""
         case timedelta():
-            return f"{value.total_seconds():f}".rstrip("0").rstrip(".") + "s"
+            return format_duration(value)
         case tuple() | list():
             return ",".join(map(str, value))
         case _:
@@ -97,7 +97,7 @@ def _positive_duration(text: str) -> timedelta:
 
 
 class _Trimmed(click.ParamType[Any]):
-    """Applies another type to a value without the blanks or carriage return that came with it."""
+    """Applies another type to a value without the blanks or carriage return around it."""
 
     def __init__(self, reader: Any, name: str) -> None:
         self.inner = click.types.convert_type(reader)
