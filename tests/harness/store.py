@@ -54,7 +54,7 @@ class Stowd:
         self._ports = PortBlock()
         self.port = self._ports.first
         self._database = database
-        self._variables = (env or {}) | ({"STOWD_DATABASE": database} if database else {})
+        self.variables = (env or {}) | ({"STOWD_DATABASE": database} if database else {})
         self._popen = popen
         self._log = self.directory / "log"
         self._log.touch()
@@ -76,7 +76,7 @@ class Stowd:
         with open(self._log, "ab") as log:
             self.process = subprocess.Popen(
                 [*self.command, "up", "--data", self.data, "--port", str(self.port), *self.flags],
-                env=clean_environment() | self._variables,
+                env=clean_environment() | self.variables,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
