@@ -16,6 +16,7 @@ import os
 import pwd
 import shutil
 import signal
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,8 @@ from stowd.serving.data_directory import make_directory, replace_file, sync_dire
 from stowd.serving.postgres_programs import find_programs
 from stowd_common.errors import SetupError
 
-# PostgreSQL refuses to run as root. Debian and systemd give this id to nobody, not even to `nobody`,
-# so no other process can signal the server or follow its descriptors.
+# PostgreSQL refuses to run as root. Debian and systemd leave this id unassigned, so, unlike with a shared
+# account such as `nobody`, no other process can signal the server or follow its descriptors.
 UNASSIGNED_ID = 65530
 
 _PORT = 5432
@@ -96,8 +97,11 @@ class PrivatePostgres(Child):
     def _clear_stale_locks(self) -> None:
         """PostgreSQL takes any live process with the recorded id for a server, and ids are reused."""
         pid = "".join(self._postmaster_lines()[:1]).lstrip("-")
-        if os.path.realpath(f"/proc/{pid}/cwd") == os.path.realpath(self._cluster):
-            raise SetupError(f"Process {pid}, which Stowd did not start, is using {self._cluster}. Stop it.")
+        with suppress(OSError):  # The process has gone, or is another user's.
+            if self._cluster.samefile(f"/proc/{pid}/cwd"):
+                raise SetupError(
+                    f"Process {pid}, which Stowd did not start, is using {self._cluster}. Stop it."
+                )
         (self._cluster / "postmaster.pid").unlink(missing_ok=True)
         (self._server / f".s.PGSQL.{_PORT}.lock").unlink(missing_ok=True)
 
