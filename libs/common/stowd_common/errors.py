@@ -62,6 +62,7 @@ METHOD_NOT_ALLOWED = declare("method_not_allowed", 405, "This method does not ap
 IDLE_TIMEOUT = declare("idle_timeout", 408, "The client sent nothing for too long.")
 REPOSITORY_EXISTS = declare("repository_exists", 409, "A repository with this name exists.")
 REPOSITORY_NOT_EMPTY = declare("repository_not_empty", 409, "The repository still holds entries.")
+LEASE_LOST = declare("lease_lost", 409, "The job's lease ran out, or another worker has it.")
 PRECONDITION_FAILED = declare("precondition_failed", 412, "A condition of the request does not hold.")
 TOO_LARGE = declare("too_large", 413, "An object has at most 5 TiB.")
 

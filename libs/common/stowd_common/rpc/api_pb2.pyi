@@ -617,7 +617,7 @@ Global___ListRequest: _TypeAlias = ListRequest  # noqa: Y015
 
 @_typing.final
 class Page(_message.Message):
-    """Each column is one value, its items joined by NUL."""
+    """Each column is one value: names and folders joined by NUL, the others by line feeds."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -225,7 +225,7 @@ class CatalogStub:
         self.CreateRepository = channel.unary_unary(
                 '/stowd.Catalog/CreateRepository',
                 request_serializer=stowd__common_dot_rpc_dot_api__pb2.CreateRepositoryRequest.SerializeToString,
-                response_deserializer=stowd__common_dot_rpc_dot_api__pb2.Repository.FromString,
+                response_deserializer=stowd__common_dot_rpc_dot_api__pb2.Nothing.FromString,
                 _registered_method=True)
         self.DeleteRepository = channel.unary_unary(
                 '/stowd.Catalog/DeleteRepository',
@@ -244,6 +244,7 @@ class CatalogServicer:
 
     def Resolve(self, request_iterator, context):
         """On both streams, each message is answered by one message, with results in the same order.
+        A commit that ends the stream with any error but `unavailable` or `internal` recorded nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -344,7 +345,7 @@ def add_CatalogServicer_to_server(servicer, server):
             'CreateRepository': grpc.unary_unary_rpc_method_handler(
                     servicer.CreateRepository,
                     request_deserializer=stowd__common_dot_rpc_dot_api__pb2.CreateRepositoryRequest.FromString,
-                    response_serializer=stowd__common_dot_rpc_dot_api__pb2.Repository.SerializeToString,
+                    response_serializer=stowd__common_dot_rpc_dot_api__pb2.Nothing.SerializeToString,
             ),
             'DeleteRepository': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteRepository,
@@ -572,7 +573,7 @@ class Catalog:
             target,
             '/stowd.Catalog/CreateRepository',
             stowd__common_dot_rpc_dot_api__pb2.CreateRepositoryRequest.SerializeToString,
-            stowd__common_dot_rpc_dot_api__pb2.Repository.FromString,
+            stowd__common_dot_rpc_dot_api__pb2.Nothing.FromString,
             options,
             channel_credentials,
             insecure,

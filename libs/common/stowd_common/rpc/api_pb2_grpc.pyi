@@ -88,14 +88,16 @@ class CatalogStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> CatalogAsyncStub: ...
     Resolve: _grpc.StreamStreamMultiCallable[_api_pb2.Lookups, _api_pb2.Entries]
-    """On both streams, each message is answered by one message, with results in the same order."""
+    """On both streams, each message is answered by one message, with results in the same order.
+    A commit that ends the stream with any error but `unavailable` or `internal` recorded nothing.
+    """
     Commit: _grpc.StreamStreamMultiCallable[_api_pb2.Batch, _api_pb2.Verdicts]
     Locate: _grpc.UnaryUnaryMultiCallable[_api_pb2.LocateRequest, _api_pb2.Extents]
     List: _grpc.UnaryUnaryMultiCallable[_api_pb2.ListRequest, _api_pb2.Page]
     CreateUpload: _grpc.UnaryUnaryMultiCallable[_api_pb2.CreateUploadRequest, _api_pb2.Upload]
     ListUploads: _grpc.UnaryUnaryMultiCallable[_api_pb2.ListUploadsRequest, _api_pb2.Uploads]
     ListParts: _grpc.UnaryUnaryMultiCallable[_api_pb2.ListPartsRequest, _api_pb2.Parts]
-    CreateRepository: _grpc.UnaryUnaryMultiCallable[_api_pb2.CreateRepositoryRequest, _api_pb2.Repository]
+    CreateRepository: _grpc.UnaryUnaryMultiCallable[_api_pb2.CreateRepositoryRequest, _api_pb2.Nothing]
     DeleteRepository: _grpc.UnaryUnaryMultiCallable[_api_pb2.TokenOnly, _api_pb2.Nothing]
     ListRepositories: _grpc.UnaryUnaryMultiCallable[_api_pb2.TokenOnly, _api_pb2.Repositories]
 
@@ -103,14 +105,16 @@ class CatalogStub:
 class CatalogAsyncStub(CatalogStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Resolve: _aio.StreamStreamMultiCallable[_api_pb2.Lookups, _api_pb2.Entries]  # type: ignore[assignment]
-    """On both streams, each message is answered by one message, with results in the same order."""
+    """On both streams, each message is answered by one message, with results in the same order.
+    A commit that ends the stream with any error but `unavailable` or `internal` recorded nothing.
+    """
     Commit: _aio.StreamStreamMultiCallable[_api_pb2.Batch, _api_pb2.Verdicts]  # type: ignore[assignment]
     Locate: _aio.UnaryUnaryMultiCallable[_api_pb2.LocateRequest, _api_pb2.Extents]  # type: ignore[assignment]
     List: _aio.UnaryUnaryMultiCallable[_api_pb2.ListRequest, _api_pb2.Page]  # type: ignore[assignment]
     CreateUpload: _aio.UnaryUnaryMultiCallable[_api_pb2.CreateUploadRequest, _api_pb2.Upload]  # type: ignore[assignment]
     ListUploads: _aio.UnaryUnaryMultiCallable[_api_pb2.ListUploadsRequest, _api_pb2.Uploads]  # type: ignore[assignment]
     ListParts: _aio.UnaryUnaryMultiCallable[_api_pb2.ListPartsRequest, _api_pb2.Parts]  # type: ignore[assignment]
-    CreateRepository: _aio.UnaryUnaryMultiCallable[_api_pb2.CreateRepositoryRequest, _api_pb2.Repository]  # type: ignore[assignment]
+    CreateRepository: _aio.UnaryUnaryMultiCallable[_api_pb2.CreateRepositoryRequest, _api_pb2.Nothing]  # type: ignore[assignment]
     DeleteRepository: _aio.UnaryUnaryMultiCallable[_api_pb2.TokenOnly, _api_pb2.Nothing]  # type: ignore[assignment]
     ListRepositories: _aio.UnaryUnaryMultiCallable[_api_pb2.TokenOnly, _api_pb2.Repositories]  # type: ignore[assignment]
 
@@ -121,7 +125,9 @@ class CatalogServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_api_pb2.Lookups],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_api_pb2.Entries], _abc.AsyncIterator[_api_pb2.Entries]]:
-        """On both streams, each message is answered by one message, with results in the same order."""
+        """On both streams, each message is answered by one message, with results in the same order.
+        A commit that ends the stream with any error but `unavailable` or `internal` recorded nothing.
+        """
 
     @_abc_1.abstractmethod
     def Commit(
@@ -170,7 +176,7 @@ class CatalogServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _api_pb2.CreateRepositoryRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_api_pb2.Repository, _abc.Awaitable[_api_pb2.Repository]]: ...
+    ) -> _typing.Union[_api_pb2.Nothing, _abc.Awaitable[_api_pb2.Nothing]]: ...
 
     @_abc_1.abstractmethod
     def DeleteRepository(

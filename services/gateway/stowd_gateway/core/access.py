@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from stowd_common import errors
 from stowd_common.errors import StowdError
 from stowd_common.ids import new_id
+from stowd_common.limits import MAX_BLOB_BYTES
 from stowd_common.names import check_entry_name
 from stowd_common.rights import Right
 from stowd_common.rpc import api_pb2 as pb
@@ -87,9 +88,9 @@ class Access:
         request = pb.ListRequest(prefix=prefix, delimiter=delimiter, after=after, limit=limit)
         page = await self._ticket.call(Right.LIST, self._api.catalog.List, request)
         modified = page.modified.replace(b" ", b"T").replace(b"+00", b".000Z")
-        names, sizes, etags, times, folders = (
-            column.split(b"\0") if column else []
-            for column in (page.names, page.sizes, page.etags, modified, page.folders)
+        names, folders = (column.split(b"\0") if column else [] for column in (page.names, page.folders))
+        sizes, etags, times = (
+            column.split(b"\n") if column else [] for column in (page.sizes, page.etags, modified)
         )
         return Page(names, sizes, etags, times, folders, page.truncated)
 
@@ -141,6 +142,8 @@ class Access:
         """Join the parts in this order. Raises INVALID_PART if one has another ETag by now."""
         change = _change(pb.Change.COMPLETE_UPLOAD, name, condition)
         change.upload_id, change.blob_id, change.size = upload_id, new_id(), sum(part.size for part in parts)
+        if change.size > MAX_BLOB_BYTES:
+            raise StowdError(errors.TOO_LARGE)
         change.etag, change.metadata = description
         change.parts.extend(pb.ChosenPart(number=part.number, etag=part.etag) for part in parts)
         return await self._commit(Right.WRITE, change)
@@ -169,7 +172,8 @@ class Access:
 
     async def _store(self, change: pb.Change, body: Body) -> int:
         # Refuse before the body is read, so that `Expect: 100-continue` saves sending it.
-        await self._ticket.token_for(Right.WRITE)
+        if not self._ticket.allows(Right.WRITE):
+            await self._ticket.token_for(Right.WRITE)
         change.blob_id = new_id()
         label = Run(blob_id=change.blob_id, repository=self.repository, name=change.name)
         if change.part:

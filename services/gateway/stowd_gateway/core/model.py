@@ -20,7 +20,7 @@ __all__ = [
 
 
 class Hasher(Protocol):
-    def update(self, data: bytes | memoryview, /) -> None: ...
+    def update(self, data: bytes | bytearray | memoryview, /) -> None: ...
 
 
 class Description(NamedTuple):

@@ -1,0 +1,226 @@
+-- One item of a batch: the fields of `Change` in api.proto.
+CREATE TYPE change_request AS (
+    kind text,
+    name bytea,
+    if_match text[],
+    if_none_match text[],
+    blob_id bytea,
+    size bigint,
+    sha256 bytea,
+    etag text,
+    metadata text,
+    source jsonb,
+    parts jsonb,
+    upload_id bytea,
+    part integer
+);
+
+CREATE FUNCTION judge_conditions(item change_request, current_etag text) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN CASE
+    WHEN current_etag IS NULL THEN
+        CASE WHEN item.if_match IS NOT NULL OR item.kind = 'DELETE' THEN 'no_such_entry' END
+    WHEN NOT item.if_match && ARRAY[current_etag, '*'] OR item.if_none_match && ARRAY[current_etag, '*'] THEN
+        'precondition_failed'
+END;
+
+-- Makes the item's blob from stretches of other blobs, or returns why it cannot.
+CREATE FUNCTION splice_blob(repo_id bigint, item change_request) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    source_ids bytea[];
+    starts bigint[];
+    lengths bigint[];
+BEGIN
+    IF item.source IS NOT NULL THEN
+        source_ids := ARRAY[(item.source ->> 'blob_id')::bytea];
+        starts := ARRAY[(item.source ->> 'start')::bigint];
+        lengths := ARRAY[item.size];
+        -- While this lock is held, nobody frees the source or moves its extents.
+        PERFORM FROM blobs
+        WHERE id = source_ids[1] AND repository_id = (item.source ->> 'repository_id')::bigint
+            AND size >= starts[1] + item.size
+        FOR KEY SHARE;
+        IF NOT FOUND THEN
+            RETURN 'no_such_entry';
+        END IF;
+    ELSE
+        SELECT array_agg(p.blob_id ORDER BY chosen.n), array_agg(0), array_agg(p.size ORDER BY chosen.n)
+        INTO source_ids, starts, lengths
+        FROM ROWS FROM (jsonb_to_recordset(item.parts) AS (number integer, etag text))
+            WITH ORDINALITY AS chosen (number, etag, n)
+        CROSS JOIN LATERAL (
+            SELECT * FROM parts
+            WHERE upload_id = item.upload_id AND number = chosen.number AND etag = chosen.etag LIMIT 1
+        ) AS p
+        HAVING count(*) = jsonb_array_length(item.parts) AND sum(p.size) = item.size;
+        IF NOT FOUND THEN
+            RETURN 'invalid_part';
+        END IF;
+        PERFORM FROM blobs WHERE id = ANY (source_ids) ORDER BY id FOR KEY SHARE;
+    END IF;
+
+    INSERT INTO blobs (id, repository_id, size, sha256) VALUES (item.blob_id, repo_id, item.size, item.sha256);
+    INSERT INTO extents (blob_id, stop, length, skip, segment_id, run_offset, run_size)
+    SELECT item.blob_id, sum(x.high - x.low) OVER (ORDER BY s.n, x.stop), x.high - x.low,
+        x.skip + x.low - (x.stop - x.length), x.segment_id, x.run_offset, x.run_size
+    FROM unnest(source_ids, starts, lengths) WITH ORDINALITY AS s (blob_id, start, length, n)
+    CROSS JOIN LATERAL (
+        SELECT *, greatest(stop - length, s.start) AS low, least(stop, s.start + s.length) AS high
+        FROM extents WHERE blob_id = s.blob_id AND stop > s.start OFFSET 0
+    ) AS x
+    WHERE x.low < x.high;
+    IF item.sha256 IS NULL AND item.kind <> 'PUT_PART' THEN
+        INSERT INTO jobs (kind, arguments)
+        VALUES ('digest', jsonb_build_object('blob', encode(item.blob_id, 'hex')));
+    END IF;
+    RETURN NULL;
+END $$;
+
+-- Retires an upload's parts, or only one. The bytes of `kept_numbers` live on in another
+-- blob, where they are counted. The caller holds the gate.
+CREATE FUNCTION retire_parts(repo_id bigint, upload bytea, only_number integer, kept_numbers integer[])
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    WITH gone AS (
+        DELETE FROM parts
+        WHERE upload_id = upload AND number BETWEEN coalesce(only_number, 0) AND coalesce(only_number, 1 << 30)
+        RETURNING blob_id, size, number
+    ), charged AS (
+        INSERT INTO retired (repository_id, blob_id, charge)
+        SELECT repo_id, blob_id, CASE WHEN number IN (SELECT unnest(kept_numbers)) THEN 0 ELSE size END FROM gone
+        RETURNING charge
+    )
+    UPDATE repositories
+    SET upload_bytes = upload_bytes - (SELECT sum(size) FROM gone),
+        retired_bytes = retired_bytes + (SELECT sum(charge) FROM charged)
+    WHERE id = repo_id AND EXISTS (SELECT FROM gone);
+END $$;
+
+CREATE FUNCTION close_upload(repo_id bigint, upload bytea, kept_numbers integer[] DEFAULT '{}')
+RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    DELETE FROM uploads WHERE id = upload;
+    SELECT retire_parts(repo_id, upload, NULL, kept_numbers);
+END;
+
+-- Applies the items in order and returns a verdict for each: '' or an error's code. This is the
+-- only place where entries change. The blobs of items that brought their own bytes are listed.
+CREATE FUNCTION apply_changes(repo repositories, items change_request[], modified timestamptz)
+RETURNS text[] LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    item change_request;
+    old entries;
+    verdict text;
+    verdicts text[] := '{}';
+    changed_names bytea[] := '{}';
+    deletions boolean[] := '{}';
+    added_entries bigint := 0;
+    added_bytes bigint := 0;
+    added_upload_bytes bigint := 0;
+    added_retired_bytes bigint := 0;
+BEGIN
+    FOREACH item IN ARRAY items LOOP
+        verdict := CASE WHEN repo.read_only AND item.kind <> 'ABORT_UPLOAD' THEN 'read_only' END;
+        IF verdict IS NULL AND item.kind IN ('PUT_PART', 'COMPLETE_UPLOAD', 'ABORT_UPLOAD') THEN
+            UPDATE uploads AS u SET touched = modified
+            WHERE u.id = item.upload_id AND u.repository_id = repo.id AND u.name = item.name;
+            verdict := CASE WHEN NOT FOUND THEN 'no_such_upload' END;
+        END IF;
+        IF verdict IS NULL AND item.kind IN ('PUT', 'DELETE', 'COMPLETE_UPLOAD') THEN
+            SELECT * INTO old FROM entries AS e WHERE e.repository_id = repo.id AND e.name = item.name;
+            verdict := judge_conditions(item, old.etag);
+        END IF;
+        IF item.source IS NOT NULL OR item.parts IS NOT NULL THEN
+            verdict := coalesce(verdict, splice_blob(repo.id, item));
+        ELSIF verdict IS NOT NULL AND item.blob_id IS NOT NULL THEN
+            INSERT INTO retired (repository_id, blob_id, charge) VALUES (repo.id, item.blob_id, 0);
+        END IF;
+        verdicts := verdicts || coalesce(verdict, '');
+        CONTINUE WHEN verdict IS NOT NULL;
+
+        IF item.kind = 'PUT_PART' THEN
+            PERFORM retire_parts(repo.id, item.upload_id, item.part, '{}');
+            INSERT INTO parts (upload_id, number, blob_id, size, etag, metadata, modified)
+            VALUES (item.upload_id, item.part, item.blob_id, item.size, item.etag, item.metadata::json, modified);
+            added_upload_bytes := added_upload_bytes + item.size;
+            CONTINUE;
+        ELSIF item.kind IN ('COMPLETE_UPLOAD', 'ABORT_UPLOAD') THEN
+            PERFORM close_upload(repo.id, item.upload_id,
+                ARRAY(SELECT number FROM jsonb_to_recordset(item.parts) AS chosen (number integer)));
+            CONTINUE WHEN item.kind = 'ABORT_UPLOAD';
+        END IF;
+
+        changed_names := changed_names || item.name;
+        deletions := deletions || (item.kind = 'DELETE');
+        IF old.blob_id IS NOT NULL THEN
+            DELETE FROM entries AS e WHERE e.repository_id = repo.id AND e.name = item.name;
+            INSERT INTO retired (repository_id, blob_id, charge, name, etag, metadata)
+            VALUES (repo.id, old.blob_id, old.size, old.name, old.etag, old.metadata);
+            added_entries := added_entries - 1;
+            added_bytes := added_bytes - old.size;
+            added_retired_bytes := added_retired_bytes + old.size;
+        END IF;
+        IF item.kind <> 'DELETE' THEN
+            INSERT INTO entries (repository_id, name, version, blob_id, size, etag, metadata, modified)
+            VALUES (repo.id, item.name, repo.head + cardinality(changed_names), item.blob_id, item.size,
+                item.etag, item.metadata::json, modified);
+            added_entries := added_entries + 1;
+            added_bytes := added_bytes + item.size;
+        END IF;
+    END LOOP;
+
+    INSERT INTO changes (repository_id, number, at, name, deleted)
+    SELECT repo.id, repo.head + c.n, modified, c.name, c.deleted
+    FROM unnest(changed_names, deletions) WITH ORDINALITY AS c (name, deleted, n);
+    UPDATE repositories AS r
+    SET head = repo.head + cardinality(changed_names),
+        entries = r.entries + added_entries,
+        live_bytes = r.live_bytes + added_bytes,
+        upload_bytes = r.upload_bytes + added_upload_bytes,
+        retired_bytes = r.retired_bytes + added_retired_bytes
+    WHERE r.id = repo.id;
+    RETURN verdicts;
+END $$;
+
+-- A gateway's batch. It either records everything, refused items' bytes as retired blobs, or raises
+-- and records nothing.
+CREATE FUNCTION commit_batch(repo_id bigint, commit_id bytea, batch jsonb,
+    OUT verdicts text[], OUT modified timestamptz)
+LANGUAGE plpgsql AS $$
+#variable_conflict use_column
+DECLARE
+    repo constant repositories := enter_gate(repo_id);
+    items change_request[];
+BEGIN
+    -- A replay writes too: only a commit of its own shows that a standby has the first one.
+    UPDATE commits SET replays = replays + 1 WHERE id = commit_id
+    RETURNING verdicts, modified INTO commit_batch.verdicts, commit_batch.modified;
+    IF FOUND THEN
+        RETURN;
+    END IF;
+    -- The row that would reveal a replay this old may be gone: see trim_history.
+    IF commit_id < id_floor(now() - interval '30 minutes') THEN
+        PERFORM fail('write_expired');
+    END IF;
+
+    items := ARRAY(SELECT item FROM jsonb_populate_recordset(NULL::change_request, batch -> 'changes') AS item);
+    WITH new_segments AS (
+        INSERT INTO segments (id, repository_id, size)
+        SELECT id, repo_id, size FROM jsonb_to_recordset(batch -> 'segments') AS s (id bytea, size integer)
+    ), new_copies AS (
+        INSERT INTO copies (id, segment_id, volume_id)
+        SELECT * FROM jsonb_to_recordset(batch -> 'copies') AS c (id bytea, segment_id bytea, volume_id integer)
+    ), new_blobs AS (
+        INSERT INTO blobs (id, repository_id, size, sha256)
+        SELECT blob_id, repo_id, size, sha256 FROM unnest(items)
+        WHERE blob_id IS NOT NULL AND source IS NULL AND parts IS NULL
+    )
+    INSERT INTO extents (blob_id, stop, length, skip, segment_id, run_offset, run_size)
+    SELECT blob_id, stop, size, 0, segment_id, start, size
+    FROM jsonb_to_recordset(batch -> 'runs')
+        AS r (blob_id bytea, stop bigint, segment_id bytea, start integer, size integer);
+
+    modified := date_trunc('second', clock_timestamp());
+    verdicts := apply_changes(repo, items, modified);
+    INSERT INTO commits (id, verdicts, modified) VALUES (commit_id, commit_batch.verdicts, commit_batch.modified);
+END $$;

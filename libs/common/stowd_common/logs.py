@@ -1,0 +1,61 @@
+"""Logs as JSON lines on standard error, written by a thread so that a full pipe blocks no transfer."""
+
+import contextlib
+import json
+import logging
+import os
+import queue
+import sys
+import threading
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from prometheus_client import Counter
+
+MAX_QUEUED_LINES = 10_000
+FLUSH_SECONDS = 2
+
+_DROPPED = Counter("stowd_log_lines_dropped", "Log lines dropped because standard error was not read")
+
+
+class _JsonLines(logging.Handler):
+    def __init__(self, service: str) -> None:
+        super().__init__()
+        self._service = service
+        self.lines: queue.Queue[bytes] = queue.Queue(MAX_QUEUED_LINES)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        fields = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "service": self._service,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            fields["traceback"] = logging.Formatter().formatException(record.exc_info)
+        try:
+            self.lines.put_nowait(json.dumps(fields).encode() + b"\n")
+        except queue.Full:
+            _DROPPED.inc()
+
+    def write_lines(self) -> None:
+        while line := self.lines.get():
+            with contextlib.suppress(OSError):
+                while line:
+                    line = line[os.write(sys.stderr.fileno(), line) :]
+
+
+@contextlib.contextmanager
+def json_logs(service: str, level: str) -> Iterator[None]:
+    handler = _JsonLines(service)
+    logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
+    # The pool reports every connection that it hands out at `info`.
+    logging.getLogger("psycopg").setLevel(logging.WARNING)
+    writer = threading.Thread(target=handler.write_lines, name="logs", daemon=True)
+    writer.start()
+    try:
+        yield
+    finally:
+        with contextlib.suppress(queue.Full):
+            handler.lines.put_nowait(b"")
+        writer.join(FLUSH_SECONDS)

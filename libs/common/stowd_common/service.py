@@ -1,0 +1,71 @@
+"""A service's life cycle."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import resource
+import signal
+from collections.abc import AsyncIterator, Callable, Coroutine
+
+import aiofastnet
+import uvloop
+
+from stowd_common.logs import json_logs
+from stowd_common.settings import Settings
+
+log = logging.getLogger(__name__)
+
+Service = Callable[[Settings], contextlib.AbstractAsyncContextManager[None]]
+"""Entering starts the service, and leaving drains it."""
+
+
+def run_service(name: str, service: Service, settings: Settings) -> None:
+    """Run until SIGTERM or SIGINT."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    new_loop = aiofastnet.loop_factory(uvloop.new_event_loop)
+    with json_logs(name, settings.log_level), asyncio.Runner(loop_factory=new_loop) as runner:
+        runner.run(_serve(service, settings))
+
+
+async def _serve(service: Service, settings: Settings) -> None:
+    task = asyncio.current_task()
+    assert task is not None
+    stopping = asyncio.Event()
+    started = False
+
+    def stop() -> None:
+        # Start-up may be waiting for a database that never comes; a drain is never interrupted.
+        if not started:
+            task.cancel()
+        stopping.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    with contextlib.suppress(asyncio.CancelledError):
+        async with service(settings):
+            started = True
+            # What start-up made lives for ever, and requests make little cyclic garbage.
+            gc.freeze()
+            gc.set_threshold(20_000, 10, 10)
+            log.info("Started")
+            await stopping.wait()
+            log.info("Draining")
+
+
+@contextlib.asynccontextmanager
+async def background(*routines: Coroutine[None, None, None]) -> AsyncIterator[None]:
+    """Run endless routines beside the block. One that fails ends the block, and with it the service."""
+    failure = None
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(routine) for routine in routines]
+        try:
+            yield
+        except Exception as error:
+            # Raised outside the group, so that it reaches the caller unwrapped.
+            failure = error
+        for task in tasks:
+            task.cancel()
+    if failure:
+        raise failure

@@ -1,0 +1,67 @@
+"""Writing one file from start to end, and making it durable."""
+
+import contextlib
+import fcntl
+import mmap
+import os
+import threading
+from collections.abc import Iterable
+
+from stowd_common.durable import sync_directory
+from stowd_common.limits import MIB
+from stowd_storage.segment import ALIGNMENT, Bytes
+
+STAGING_BYTES = 2 * MIB + 4 * ALIGNMENT
+
+
+class _Staging(threading.local):
+    """Direct I/O needs aligned memory. It belongs to the thread, so a stalled upload holds none."""
+
+    def __init__(self) -> None:
+        self.view = memoryview(mmap.mmap(-1, STAGING_BYTES, mmap.MAP_PRIVATE))
+
+
+_staging = _Staging()
+
+
+class NewFile:
+    """Blocks. One thread at a time may use it."""
+
+    def __init__(self, path: bytes, *, direct: bool) -> None:
+        self._path = path
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        self._unaligned_tail = b""
+        if direct:
+            # Some file systems have no direct I/O; the page cache is slower there, and as safe.
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(self._descriptor, fcntl.F_SETFL, os.O_DIRECT)
+
+    def append(self, pieces: Iterable[Bytes]) -> None:
+        staging, filled = _staging.view, 0
+        for piece in (self._unaligned_tail, *pieces):
+            while (room := STAGING_BYTES - filled) < len(piece):
+                piece = memoryview(piece)
+                staging[filled:], piece = piece[:room], piece[room:]
+                self._write(staging)
+                filled = 0
+            staging[filled : filled + len(piece)] = piece
+            filled += len(piece)
+        aligned = filled - filled % ALIGNMENT
+        self._write(staging[:aligned])
+        self._unaligned_tail = bytes(staging[aligned:filled])
+
+    def sync(self) -> os.stat_result:
+        """Make the bytes and the name durable."""
+        assert not self._unaligned_tail
+        os.fsync(self._descriptor)
+        sync_directory(os.path.dirname(self._path))
+        return os.fstat(self._descriptor)
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+    def _write(self, data: memoryview) -> None:
+        while data:
+            data = data[os.write(self._descriptor, data) :]

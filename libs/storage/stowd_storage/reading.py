@@ -1,0 +1,102 @@
+"""Verified reads of a blob."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+
+from prometheus_client import Counter
+
+from stowd_common.errors import DAMAGED, VOLUME_UNAVAILABLE, StowdError
+from stowd_common.locations import LOCATION, Location
+from stowd_storage.segment import (
+    BLOCK_BYTES,
+    STORED_BLOCK_BYTES,
+    Bytes,
+    DamageError,
+    block_span,
+    verify_blocks,
+)
+from stowd_storage.threads import feed_all, in_thread
+from stowd_storage.volumes import Volumes
+
+log = logging.getLogger(__name__)
+
+MAX_BLOCKS_PER_READ = 4
+MAX_RELOCATIONS = 8
+
+_DAMAGED_READS = Counter("stowd_damaged_reads", "Reads of a copy that was missing, short or corrupt")
+# Shared by all readers on the event loop: a stalled one holds no buffer, and this one stays in cache.
+_scratch = memoryview(bytearray(MAX_BLOCKS_PER_READ * STORED_BLOCK_BYTES))
+
+Locate = Callable[[int], Awaitable[bytes]]
+"""Asks the catalog for the blob's locations from a position on."""
+
+
+class BlobReader:
+    def __init__(self, volumes: Volumes, locate: Locate, locations: bytes, start: int, length: int) -> None:
+        self._volumes = volumes
+        self._locate = locate
+        self._locations: list[Location] = list(LOCATION.iter_unpack(locations))
+        self._position = start
+        self.remaining = length
+
+    async def read(self, blocks: int, *, keep: bool = False) -> list[memoryview]:
+        """The next bytes, from at most that many blocks. Unless `keep`, any await overwrites them."""
+        position = self._position
+        for _ in range(MAX_RELOCATIONS):
+            failure = None
+            copies = [place for place in self._locations if place[0] - place[1] <= position < place[0]]
+            for stop, length, skip, run_offset, run_size, segment_id, copy_id, volume_id in copies:
+                start = skip + position - (stop - length)
+                wanted = min(self.remaining, stop - position)
+                count = min(wanted, blocks * BLOCK_BYTES - start % BLOCK_BYTES)
+                offset, span = block_span(run_offset, run_size, start, count)
+                try:
+                    if not (volume := self._volumes.by_id.get(volume_id)):
+                        raise StowdError(VOLUME_UNAVAILABLE if volume_id else DAMAGED)
+                    stored = _scratch[:span]
+                    if keep or not volume.read_cached(copy_id, offset, stored):
+                        ahead = wanted - count
+                        stored = memoryview(await in_thread(volume.read, copy_id, offset, span, ahead=ahead))
+                    payloads = verify_blocks(segment_id, offset, stored)
+                except (DamageError, StowdError) as error:
+                    failure = (copy_id, error)
+                    continue
+                self._position += count
+                self.remaining -= count
+                return _trim(payloads, start % BLOCK_BYTES, count)
+            # A location is only a hint: this page may have ended, or the bytes may have moved.
+            self._locations = list(LOCATION.iter_unpack(await self._locate(position)))
+            if not self._locations or (failure and set(copies) <= set(self._locations)):
+                break
+        raise _explain(failure)
+
+    async def feed(self, updates: Sequence[Callable[[Bytes], object]]) -> None:
+        """Pass all remaining bytes to each of `updates`, in a thread, while the next are read."""
+        fed: asyncio.Future[None] | None = None
+        while self.remaining:
+            payloads = await self.read(MAX_BLOCKS_PER_READ, keep=True)
+            if fed:
+                await fed
+            fed = in_thread(feed_all, updates, payloads)
+        if fed:
+            await fed
+
+
+def _trim(payloads: list[memoryview], skip: int, count: int) -> list[memoryview]:
+    if end := (skip + count) % BLOCK_BYTES:
+        payloads[-1] = payloads[-1][:end]
+    if skip:
+        payloads[0] = payloads[0][skip:]
+    return payloads
+
+
+def _explain(failure: tuple[bytes, DamageError | StowdError] | None) -> StowdError:
+    if failure is None:
+        return StowdError(DAMAGED, "The catalog lists no place for these bytes.")
+    copy_id, error = failure
+    if isinstance(error, StowdError):
+        return error
+    _DAMAGED_READS.inc()
+    log.error("Copy %s is damaged: %s", copy_id.hex(), error)
+    return StowdError(DAMAGED)

@@ -1,0 +1,111 @@
+"""The segment format, with no I/O. docs/segment-format.md describes it."""
+
+import struct
+
+from xxhash import xxh3_64, xxh3_64_digest, xxh3_64_intdigest
+
+from stowd_common.limits import KIB, MIB
+from stowd_common.rpc.segment_pb2 import Run, Trailer
+
+Bytes = bytes | bytearray | memoryview
+
+MAGIC = b"STOWDSEG"
+VERSION = 1
+HEADER = struct.Struct(">8sI4x16s")
+"""Magic, version, segment id."""
+FOOTER = struct.Struct(">II")
+"""The lengths of the padding and of the trailer. A checksum follows."""
+
+CHECKSUM_BYTES = 8
+SEAL = bytes(16)
+"""Room for an encrypted block's authentication tag."""
+BLOCK_BYTES = 256 * KIB
+BLOCK_OVERHEAD = len(SEAL) + CHECKSUM_BYTES
+STORED_BLOCK_BYTES = BLOCK_BYTES + BLOCK_OVERHEAD
+
+MAX_PAYLOAD_BYTES = 256 * MIB
+ALIGNMENT = 4096
+"""A file's length is a multiple of this, so that direct I/O can write all of it."""
+
+
+class DamageError(Exception):
+    """Stored bytes are not the ones that were written."""
+
+
+def _seed(segment_id: bytes, offset: int) -> int:
+    # Good bytes in the wrong file, or at the wrong place in the right one, must fail too.
+    return xxh3_64_intdigest(segment_id, offset)
+
+
+class SegmentEncoder:
+    """Turns runs of payload into the pieces of a file, without copying the payload."""
+
+    def __init__(self, segment_id: bytes) -> None:
+        self._id = segment_id
+        self._pieces: list[Bytes] = [HEADER.pack(MAGIC, VERSION, segment_id)]
+        self._trailer = Trailer()
+        self._checksum = xxh3_64()
+        self._block_size = 0
+        self._run_offset = self.size = HEADER.size
+        self.run_size = 0
+
+    def feed(self, data: Bytes) -> None:
+        """Add payload to the open run."""
+        self.run_size += len(data)
+        while data:
+            if not self._block_size:
+                self._checksum = xxh3_64(seed=_seed(self._id, self.size))
+            room = BLOCK_BYTES - self._block_size
+            piece, data = (
+                (data, b"") if len(data) <= room else (memoryview(data)[:room], memoryview(data)[room:])
+            )
+            self._checksum.update(piece)
+            self._pieces.append(piece)
+            self.size += len(piece)
+            self._block_size += len(piece)
+            if self._block_size == BLOCK_BYTES:
+                self._end_block()
+
+    def end_run(self, run: Run) -> None:
+        """Close the open run, and fill in `run`'s offset and size."""
+        if self._block_size:
+            self._end_block()
+        run.offset, run.size = self._run_offset, self.run_size
+        self._trailer.runs.append(run)
+        self._run_offset, self.run_size = self.size, 0
+
+    def finish(self) -> None:
+        trailer = self._trailer.SerializeToString()
+        padding = -(self.size + len(trailer) + FOOTER.size + CHECKSUM_BYTES) % ALIGNMENT
+        tail = bytes(padding) + trailer + FOOTER.pack(padding, len(trailer))
+        self._pieces.append(tail + xxh3_64_digest(tail, _seed(self._id, self.size)))
+        self.size += len(tail) + CHECKSUM_BYTES
+
+    def take(self) -> list[Bytes]:
+        """The file's pieces since the last call."""
+        pieces, self._pieces = self._pieces, []
+        return pieces
+
+    def _end_block(self) -> None:
+        self._checksum.update(SEAL)
+        self._pieces.append(SEAL + self._checksum.digest())
+        self.size += BLOCK_OVERHEAD
+        self._block_size = 0
+
+
+def block_span(run_offset: int, run_size: int, start: int, length: int) -> tuple[int, int]:
+    """The offset and length in the file of the blocks that hold a stretch of a run's payload."""
+    first, stop = start // BLOCK_BYTES, (start + length - 1) // BLOCK_BYTES + 1
+    payload = min(stop * BLOCK_BYTES, run_size) - first * BLOCK_BYTES
+    return run_offset + first * STORED_BLOCK_BYTES, payload + (stop - first) * BLOCK_OVERHEAD
+
+
+def verify_blocks(segment_id: bytes, offset: int, stored: memoryview) -> list[memoryview]:
+    """The payload of each block in a span that was read at `offset`."""
+    payloads = []
+    for at in range(0, len(stored), STORED_BLOCK_BYTES):
+        block = stored[at : at + STORED_BLOCK_BYTES]
+        if xxh3_64_digest(block[:-CHECKSUM_BYTES], _seed(segment_id, offset + at)) != block[-CHECKSUM_BYTES:]:
+            raise DamageError(f"the block at byte {offset + at} fails its checksum")
+        payloads.append(block[:-BLOCK_OVERHEAD])
+    return payloads

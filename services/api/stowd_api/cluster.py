@@ -1,0 +1,60 @@
+"""The cluster's identity and keys: founding them, and loading them."""
+
+import base64
+import os
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from stowd_api.sealing import KEY_BYTES, TOKEN_KEY_LABEL, ClusterKey
+from stowd_catalog.database import Database
+from stowd_common.durable import write_durably
+from stowd_common.errors import SetupError
+from stowd_common.ids import new_id
+
+
+@dataclass(frozen=True)
+class Cluster:
+    id: bytes
+    epoch: bytes
+    key: ClusterKey
+    token_key: Ed25519PrivateKey
+    admin_key_id: str
+
+    @property
+    def token_public_key(self) -> bytes:
+        return self.token_key.public_key().public_bytes_raw()
+
+
+async def load_cluster(database: Database, key_file: Path) -> Cluster:
+    if not (row := await database.row("cluster")):
+        raise SetupError("The database is not set up. Run `stowd init`.")
+    cluster_id, epoch, sealed, admin_key_id = row
+    key = ClusterKey(key_file)
+    token_key = Ed25519PrivateKey.from_private_bytes(key.open(sealed, TOKEN_KEY_LABEL))
+    return Cluster(cluster_id, epoch, key, token_key, admin_key_id)
+
+
+async def found_cluster(database: Database, key_file: Path) -> None:
+    """Make the cluster key, the token key and the admin key, unless the catalog has them."""
+    if await database.row("cluster"):
+        return
+    # The file is durable before anything is sealed under it.
+    if not key_file.exists():
+        write_durably(key_file, secrets.token_hex(KEY_BYTES).encode() + b"\n")
+    key = ClusterKey(key_file)
+    # The lengths of an AWS pair, and no character that a URL or a shell treats specially.
+    key_id, secret = (
+        "SK" + base64.b32encode(os.urandom(15)).decode()[:18],
+        base64.b32encode(os.urandom(25)).lower(),
+    )
+    await database.rows(
+        "found_cluster",
+        id=new_id(),
+        epoch=new_id(),
+        token_key=key.seal(Ed25519PrivateKey.generate().private_bytes_raw(), TOKEN_KEY_LABEL),
+        key_id=key_id,
+        secret=key.seal(secret, key_id),
+    )

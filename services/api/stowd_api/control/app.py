@@ -1,0 +1,125 @@
+"""Serving the routes: authentication, JSON in and out, and errors."""
+
+import asyncio
+import codecs
+import hmac
+import logging
+from http import HTTPStatus
+from typing import Any
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+from pydantic import TypeAdapter, ValidationError
+
+from stowd_api.cluster import Cluster
+from stowd_api.control import openapi, repos
+from stowd_api.control.routes import Call, Route
+from stowd_api.keys import find_key
+from stowd_catalog.database import Database
+from stowd_common import errors
+from stowd_common.credentials import parse_key
+from stowd_common.errors import StowdError
+from stowd_common.limits import MIB
+from stowd_common.listening import Readiness, health_routes
+from stowd_common.problems import PROBLEM_TYPE, problem_body
+from stowd_common.rights import Right
+from stowd_common.settings import Settings
+
+log = logging.getLogger(__name__)
+
+ROUTES = [*repos.routes.all]
+MAX_BODY_BYTES = MIB
+
+_FROM_AIOHTTP = {
+    HTTPStatus.NOT_FOUND: StowdError(errors.NO_SUCH_ROUTE, "No such operation. /v1/openapi.json lists them."),
+    HTTPStatus.METHOD_NOT_ALLOWED: StowdError(errors.METHOD_NOT_ALLOWED),
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE: StowdError(errors.TOO_LARGE, "A request's body has at most 1 MiB."),
+}
+
+
+@web.middleware
+async def _problems(request: web.Request, handler: Handler) -> web.StreamResponse:
+    headers = {}
+    try:
+        return await handler(request)
+    except StowdError as error:
+        failure = error
+    except web.HTTPException as error:
+        failure = _FROM_AIOHTTP.get(HTTPStatus(error.status), StowdError(errors.INVALID_REQUEST))
+        headers = {name: value for name, value in error.headers.items() if name == hdrs.ALLOW}
+    except (ConnectionError, web.RequestPayloadError):
+        failure = StowdError(errors.INCOMPLETE_BODY)
+    except Exception:
+        log.exception("%s %s failed", request.method, request.path)
+        failure = StowdError(errors.INTERNAL)
+    if failure.kind.status == HTTPStatus.UNAUTHORIZED:
+        # Not Basic: a browser would then keep the key, and send it with other sites' requests.
+        headers["WWW-Authenticate"] = 'Bearer realm="stowd"'
+    elif failure.kind.status == HTTPStatus.SERVICE_UNAVAILABLE:
+        headers["Retry-After"] = "1"
+    return web.Response(
+        status=failure.kind.status, body=problem_body(failure), content_type=PROBLEM_TYPE, headers=headers
+    )
+
+
+class ControlApi:
+    def __init__(self, settings: Settings, database: Database, cluster: Cluster) -> None:
+        self._settings, self._database, self._cluster = settings, database, cluster
+
+    def application(self, unready: Readiness) -> web.Application:
+        document = openapi.document(ROUTES)
+
+        async def show_document(_: web.Request) -> web.Response:
+            return web.json_response(document)
+
+        app = web.Application(middlewares=[_problems], client_max_size=MAX_BODY_BYTES)
+        app.add_routes([*health_routes(unready), web.get("/v1/openapi.json", show_document)])
+        app.add_routes([web.route(route.method, route.path, self._handler(route)) for route in ROUTES])
+        return app
+
+    def _handler(self, route: Route) -> Handler:
+        result_type = TypeAdapter(route.types["return"])
+
+        async def handle(request: web.Request) -> web.Response:
+            call = await self._authenticate(request)
+            result = await route.handler(call, **await self._arguments(route, request))
+            if result is None:
+                return web.Response(status=route.status)
+            return web.Response(
+                status=route.status,
+                body=result_type.dump_json(result) + b"\n",
+                content_type="application/json",
+            )
+
+        return handle
+
+    async def _authenticate(self, request: web.Request) -> Call:
+        key_id, secret = parse_key(request.headers.get(hdrs.AUTHORIZATION, ""))
+        key = await find_key(self._database, self._cluster.key, key_id)
+        if not hmac.compare_digest(key.secret, secret.encode()):
+            raise StowdError(errors.BAD_PROOF)
+        if not key.rights & Right.ADMIN:
+            raise StowdError(errors.ACCESS_DENIED)
+        try:
+            client_url = request.url.origin().with_port(self._settings.port)
+        except ValueError:
+            raise StowdError(errors.INVALID_REQUEST, "The Host header is not a host and port.") from None
+        return Call(self._database, key.principal, str(client_url))
+
+    async def _arguments(self, route: Route, request: web.Request) -> dict[str, Any]:
+        arguments: dict[str, Any] = dict(request.match_info)
+        try:
+            if "query" in route.types:
+                arguments["query"] = route.types["query"].model_validate(dict(request.query))
+            if "body" in route.types:
+                async with asyncio.timeout(self._settings.idle_timeout.total_seconds()):
+                    body = (await request.read()).removeprefix(codecs.BOM_UTF8)
+                arguments["body"] = route.types["body"].model_validate_json(body)
+        except TimeoutError:
+            raise StowdError(errors.IDLE_TIMEOUT) from None
+        except ValidationError as error:
+            faults = (
+                f"{'.'.join(map(str, fault['loc'])) or 'body'}: {fault['msg']}." for fault in error.errors()
+            )
+            raise StowdError(errors.INVALID_REQUEST, " ".join(faults)) from None
+        return arguments

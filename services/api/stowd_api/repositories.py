@@ -1,0 +1,46 @@
+"""Creating, reading and deleting repositories, for both the gRPC and the control API."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from stowd_catalog.database import Database
+from stowd_common.errors import NO_SUCH_REPOSITORY, REPOSITORY_EXISTS, StowdError
+from stowd_common.names import check_repository_name, is_repository_name
+
+DELETES_PER_TRANSACTION = 1000
+
+
+class Repository(NamedTuple):
+    id: int
+    name: str
+    format: str
+    description: str
+    read_only: bool
+    pool: str
+    created: datetime
+    entries: int
+    live_bytes: int
+    upload_bytes: int
+    retired_bytes: int
+
+
+async def list_repositories(database: Database) -> list[Repository]:
+    return [Repository(*row) for row in await database.rows("repositories", first="", last="~")]
+
+
+async def find_repository(database: Database, name: str) -> Repository:
+    if is_repository_name(name) and (row := await database.row("repositories", first=name, last=name)):
+        return Repository(*row)
+    raise StowdError(NO_SUCH_REPOSITORY, f"No repository is named {name!r}.")
+
+
+async def create_repository(database: Database, name: str, format: str, description: str = "") -> None:
+    check_repository_name(name)
+    if not await database.row("create_repository", name=name, format=format, description=description):
+        raise StowdError(REPOSITORY_EXISTS, f"A repository named {name!r} exists.")
+
+
+async def empty_repository(database: Database, repository_id: int) -> None:
+    most = DELETES_PER_TRANSACTION
+    while await database.one("empty_repository", repository=repository_id, most=most) == (most,):
+        pass

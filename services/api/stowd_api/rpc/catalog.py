@@ -1,0 +1,147 @@
+"""The catalog as gateways see it. Nothing here acts without a valid token."""
+
+from stowd_api import repositories
+from stowd_api.rpc.commits import batch_json, batch_repository
+from stowd_api.rpc.pages import list_page
+from stowd_catalog.database import Database
+from stowd_common.errors import ACCESS_DENIED, NO_SUCH_ENTRY, NO_SUCH_UPLOAD, StowdError
+from stowd_common.ids import new_id
+from stowd_common.limits import MAX_PARTS
+from stowd_common.rights import Right
+from stowd_common.rpc import api_pb2 as pb
+from stowd_common.tokens import TokenChecker, require
+
+
+class Catalog:
+    def __init__(self, database: Database, tokens: TokenChecker) -> None:
+        self._database, self._tokens = database, tokens
+
+    async def Resolve(self, lookups: pb.Lookups) -> pb.Entries:
+        tokens = list(lookups.tokens)
+        ids: dict[bytes, str] = {}
+        refusals: dict[bytes, str] = {}
+        for token in set(tokens):
+            try:
+                ids[token] = str(self._repository(token, Right.READ))
+            except StowdError as error:
+                # No repository has this id, so a refused lookup finds nothing and fails alone.
+                ids[token], refusals[token] = "0", error.kind.code
+        rows = await self._database.rows(
+            "resolve",
+            repositories=",".join([ids[token] for token in tokens]),
+            names=",".join([name.hex() for name in lookups.names]),
+        )
+        reply = pb.Entries()
+        add = reply.entries.add
+        for token, (blob_id, size, etag, modified, metadata, sha256, locations, code) in zip(
+            tokens, rows, strict=True
+        ):
+            if code:
+                add(error=refusals.get(token, code))
+            else:
+                add(
+                    blob_id=blob_id,
+                    size=size,
+                    etag=etag,
+                    modified=modified,
+                    metadata=metadata,
+                    sha256=sha256,
+                    locations=locations,
+                )
+        return reply
+
+    async def Commit(self, batch: pb.Batch) -> pb.Verdicts:
+        verdicts, modified = await self._database.one(
+            "commit",
+            repository=batch_repository(self._tokens, batch),
+            id=batch.id,
+            batch=batch_json(self._tokens, batch),
+        )
+        return pb.Verdicts(errors=verdicts, modified=modified)
+
+    async def Locate(self, request: pb.LocateRequest) -> pb.Extents:
+        repository_id = self._repository(request.token, Right.READ)
+        row = await self._database.row(
+            "locate", repository=repository_id, blob=request.blob_id, position=request.position
+        )
+        if row is None:
+            raise StowdError(NO_SUCH_ENTRY)
+        return pb.Extents(locations=row[0])
+
+    async def List(self, request: pb.ListRequest) -> pb.Page:
+        return await list_page(self._database, self._repository(request.token, Right.LIST), request)
+
+    async def CreateUpload(self, request: pb.CreateUploadRequest) -> pb.Upload:
+        upload = pb.Upload(id=new_id(), name=request.name, metadata=request.metadata)
+        (upload.created,) = await self._database.one(
+            "create_upload",
+            repository=self._repository(request.token, Right.WRITE),
+            id=upload.id,
+            name=upload.name,
+            metadata=upload.metadata.decode(),
+        )
+        return upload
+
+    async def ListUploads(self, request: pb.ListUploadsRequest) -> pb.Uploads:
+        rows = await self._database.rows(
+            "list_uploads",
+            repository=self._repository(request.token, Right.LIST),
+            prefix=request.prefix,
+            after_name=request.after_name,
+            after_id=request.after_id or b"\xff",
+            most=min(request.limit, MAX_PARTS),
+        )
+        return pb.Uploads(
+            uploads=[
+                pb.Upload(id=upload_id, name=name, metadata=metadata, created=created)
+                for upload_id, name, metadata, created in rows
+                if upload_id
+            ]
+        )
+
+    async def ListParts(self, request: pb.ListPartsRequest) -> pb.Parts:
+        upload_metadata, created, parts = await self._database.one(
+            "list_parts",
+            repository=self._repository(request.token, Right.WRITE),
+            id=request.upload_id,
+            name=request.name,
+            after=request.after,
+            most=min(request.limit, MAX_PARTS),
+        )
+        if created is None:
+            raise StowdError(NO_SUCH_UPLOAD)
+        return pb.Parts(
+            upload=pb.Upload(
+                id=request.upload_id, name=request.name, metadata=upload_metadata, created=created
+            ),
+            parts=[
+                pb.Part(number=number, size=size, etag=etag, metadata=metadata.encode(), modified=modified)
+                for number, size, etag, metadata, modified in parts or ()
+            ],
+        )
+
+    async def CreateRepository(self, request: pb.CreateRepositoryRequest) -> pb.Nothing:
+        claims = self._tokens.check(request.token)
+        if not claims.rights & Right.ADMIN:
+            raise StowdError(ACCESS_DENIED)
+        await repositories.create_repository(self._database, claims.repository, request.format)
+        return pb.Nothing()
+
+    async def DeleteRepository(self, request: pb.TokenOnly) -> pb.Nothing:
+        await self._database.rows(
+            "delete_repository", repository=self._repository(request.token, Right.ADMIN)
+        )
+        return pb.Nothing()
+
+    async def ListRepositories(self, request: pb.TokenOnly) -> pb.Repositories:
+        if not self._tokens.check(request.token).rights & Right.LIST:
+            raise StowdError(ACCESS_DENIED)
+        return pb.Repositories(
+            repositories=[
+                pb.Repository(name=found.name, format=found.format, created=int(found.created.timestamp()))
+                for found in await repositories.list_repositories(self._database)
+            ]
+        )
+
+    def _repository(self, token: bytes, right: int) -> int:
+        return require(self._tokens.check(token), right)

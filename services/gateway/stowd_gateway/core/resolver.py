@@ -1,0 +1,31 @@
+"""Names that wait together are resolved by one message and one statement."""
+
+import asyncio
+
+from stowd_common.rpc import api_pb2 as pb
+from stowd_gateway.core.admission import Ticket
+from stowd_gateway.core.api_client import ApiClient
+from stowd_gateway.core.batching import Batcher, settle
+
+MAX_LOOKUPS = 512
+
+_Lookup = tuple[bytes, bytes, asyncio.Future[pb.Entry]]
+
+
+class Resolver:
+    def __init__(self, api: ApiClient) -> None:
+        self._api = api
+        self._new_future = asyncio.get_running_loop().create_future
+        self._batcher = Batcher[_Lookup](self._run, lambda lookup: lookup[2:], MAX_LOOKUPS)
+
+    def resolve(self, ticket: Ticket, name: bytes) -> asyncio.Future[pb.Entry]:
+        # A lookup never joins one in flight, which may have begun before the last write was acknowledged.
+        future = self._new_future()
+        self._batcher.add(0, (ticket.token, name, future))
+        return future
+
+    async def _run(self, lookups: list[_Lookup]) -> None:
+        tokens, names, futures = zip(*lookups, strict=True)
+        reply = await self._api.resolves.ask(pb.Lookups(tokens=tokens, names=names))
+        for future, entry in zip(futures, reply.entries, strict=True):
+            settle(future, entry.error, entry)

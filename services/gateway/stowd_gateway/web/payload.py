@@ -1,0 +1,36 @@
+"""A request's body as it comes off the connection."""
+
+import asyncio
+
+from aiohttp import HttpVersion11, hdrs, web
+from aiohttp.http import HttpProcessingError
+
+from stowd_common.errors import IDLE_TIMEOUT, INCOMPLETE_BODY, StowdError
+
+
+def awaits_continue(request: web.BaseRequest) -> bool:
+    return request.headers.get(hdrs.EXPECT, "").lower() == "100-continue" and request.version >= HttpVersion11
+
+
+class Payload:
+    def __init__(self, request: web.BaseRequest, idle_seconds: float) -> None:
+        self._request, self._idle_seconds = request, idle_seconds
+        self._content = request.content
+        self._invited = False
+
+    async def read(self) -> bytes:
+        """The next bytes, or none at the end."""
+        content = self._content
+        if not self._invited:
+            self._invited = True
+            if awaits_continue(self._request) and (transport := self._request.transport):
+                transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        try:
+            if (chunk := content.read_nowait()) or content.at_eof():
+                return chunk
+            async with asyncio.timeout(self._idle_seconds):
+                return await content.readany()
+        except TimeoutError:
+            raise StowdError(IDLE_TIMEOUT) from None
+        except (OSError, HttpProcessingError, web.RequestPayloadError):
+            raise StowdError(INCOMPLETE_BODY) from None

@@ -1,0 +1,97 @@
+"""Replies, written to the connection in one piece: aiohttp's own cost a third of a small request."""
+
+import asyncio
+import logging
+import time
+from email.utils import formatdate
+from functools import lru_cache
+from http import HTTPStatus
+
+from aiohttp import HttpVersion11, web
+
+from stowd_common.errors import INVALID_REQUEST, StowdError
+from stowd_gateway.web.connection import Connection
+from stowd_storage.reading import MAX_BLOCKS_PER_READ, BlobReader
+
+log = logging.getLogger(__name__)
+
+# A client that is behind has its unsent bytes kept in memory. Past this many, reads shrink to a block.
+MAX_WAITING_ON_LARGE_READS = 32
+
+_WITHOUT_BODY = (HTTPStatus.NO_CONTENT.value, HTTPStatus.NOT_MODIFIED.value)
+
+
+@lru_cache(64)
+def _opening(status: int, second: int) -> str:
+    # Stored files are other people's content, which a browser must neither sniff nor run.
+    return (
+        f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nDate: {formatdate(second, usegmt=True)}\r\n"
+        "Server: Stowd\r\nX-Content-Type-Options: nosniff\r\nContent-Security-Policy: sandbox\r\n"
+    )
+
+
+class Reply(web.StreamResponse):
+    """Has of a StreamResponse only what aiohttp's connection handler uses."""
+
+    def __init__(
+        self, status: int, headers: dict[str, str], body: bytes = b"", *, length: int | None = None
+    ) -> None:
+        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        if not lines.count("\n") == lines.count("\r") == len(headers) or "\0" in lines:
+            raise StowdError(INVALID_REQUEST, "A header cannot hold a line break or NUL.")
+        self.body_length_sent = len(body) if length is None else length
+        if "Content-Length" not in headers and status not in _WITHOUT_BODY:
+            lines += f"Content-Length: {self.body_length_sent}\r\n"
+        self._status, self._lines, self._content = status, lines, body
+        self._begun = False
+
+    def begin(self, request: web.BaseRequest, pieces: list[bytes] | list[memoryview]) -> None:
+        """Send the head and the body's first pieces."""
+        connection = Connection.of(request)
+        self._begun = True
+        # What follows a body that was not read to its end is no request.
+        self._keep_alive = request.keep_alive and request.content.is_eof() and not connection.draining
+        if not self._keep_alive:
+            ending = "Connection: close\r\n\r\n"
+        else:
+            ending = "\r\n" if request.version == HttpVersion11 else "Connection: keep-alive\r\n\r\n"
+        head = f"{_opening(self._status, int(time.time()))}{self._lines}{ending}".encode(
+            errors="surrogateescape"
+        )
+        connection.send([head] if request.method == "HEAD" else [head, *pieces])
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        if not self._begun:
+            self.begin(request, [self._content])
+        if request.protocol.writing_paused:
+            await Connection.of(request).catch_up()
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        """Nothing is left to write: `prepare` has waited for the client."""
+
+
+async def send_blob(
+    request: web.BaseRequest, status: int, headers: dict[str, str], reader: BlobReader
+) -> Reply:
+    reply = Reply(status, headers, length=reader.remaining)
+    if not reader.remaining or request.method == "HEAD":
+        return reply
+    connection = Connection.of(request)
+    # Read before the head goes out, so that most failures still get their status.
+    pieces = await reader.read(_blocks_to_read())
+    try:
+        reply.begin(request, pieces)
+        while reader.remaining:
+            await (connection.catch_up() if connection.writing_paused else asyncio.sleep(0))
+            connection.send(await reader.read(_blocks_to_read()))
+    except Exception as error:
+        if not isinstance(error, ConnectionError):
+            log.error("A download was cut off: %s", error, exc_info=not isinstance(error, StowdError))
+        # The promised length never comes, which every client reports as a failure.
+        connection.abort()
+        reply.force_close()
+    return reply
+
+
+def _blocks_to_read() -> int:
+    return MAX_BLOCKS_PER_READ if Connection.behind < MAX_WAITING_ON_LARGE_READS else 1

@@ -1,0 +1,34 @@
+"""Removing what has grown too old to be of use."""
+
+from datetime import timedelta
+
+from stowd_worker.job import Lease
+
+
+class ExpireUploads:
+    kind = "expire-uploads"
+    UPLOADS_PER_STEP = 100
+
+    def __init__(self, abandoned_for: timedelta) -> None:
+        self._abandoned_for = abandoned_for
+        self.every = min(abandoned_for / 2, timedelta(minutes=10))
+
+    async def run(self, lease: Lease) -> None:
+        more = True
+        while more:
+            [(more,)] = await lease.step(
+                "expire_uploads", abandoned_for=self._abandoned_for, most=self.UPLOADS_PER_STEP
+            )
+
+
+class TrimHistory:
+    """Old commit records, changes and finished jobs."""
+
+    kind = "trim-history"
+    every = timedelta(minutes=5)
+    ROWS_PER_STEP = 5000
+
+    async def run(self, lease: Lease) -> None:
+        more = True
+        while more:
+            [(more,)] = await lease.step("trim_history", most=self.ROWS_PER_STEP)
