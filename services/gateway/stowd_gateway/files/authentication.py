@@ -1,0 +1,51 @@
+"""Which proof a request carries: a SigV4 signature, or the secret itself as Basic or Bearer."""
+
+import time
+from hashlib import sha256
+from hmac import compare_digest
+
+from multidict import istr
+
+from stowd_common.credentials import parse_key
+from stowd_common.errors import INVALID_REQUEST, UNAUTHENTICATED, StowdError
+from stowd_gateway.files import sigv4
+from stowd_gateway.files.address import Query
+from stowd_gateway.files.faults import INVALID_ARGUMENT
+from stowd_gateway.files.head import Headers, Shape
+
+_AUTHORIZATION = istr("Authorization")
+_SIGV4 = sigv4.ALGORITHM + " "
+
+
+class Secret:
+    __slots__ = ("_digest", "key_id")
+    scope = ""
+
+    def __init__(self, authorization: str) -> None:
+        self.key_id, secret = parse_key(authorization)
+        self._digest = sha256(secret.encode("utf-8", "surrogateescape")).digest()
+
+    def proves(self, verifier: bytes) -> bool:
+        return compare_digest(self._digest, verifier)
+
+
+Proof = sigv4.Signature | Secret
+
+
+def proof_of(method: str, path: str, query: Query, headers: Headers, shape: Shape) -> Proof:
+    authorization = headers.get(_AUTHORIZATION, "")
+    if query and ("X-Amz-Algorithm" in query or "X-Amz-Signature" in query):
+        if authorization:
+            raise StowdError(INVALID_ARGUMENT, "A presigned URL takes no Authorization header.")
+        return sigv4.from_query(method, path, query, headers, shape, time.time())
+    if authorization.startswith(_SIGV4):
+        return sigv4.from_header(authorization, method, path, query, headers, shape, time.time())
+    if authorization.startswith("AWS") or "AWSAccessKeyId" in query:
+        raise StowdError(
+            INVALID_REQUEST,
+            f"This kind of signature is not supported. Use {sigv4.ALGORITHM} "
+            "(in boto3: Config(signature_version='s3v4')).",
+        )
+    if not authorization:
+        raise StowdError(UNAUTHENTICATED, "This needs a key: sign with it, or send it as Basic or Bearer.")
+    return Secret(authorization)

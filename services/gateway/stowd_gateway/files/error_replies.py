@@ -1,0 +1,43 @@
+"""An error in the dress that its client expects: XML for S3, RFC 9457 for plain HTTP."""
+
+from aiohttp.web import BaseRequest
+
+from stowd_common.errors import StowdError
+from stowd_common.problems import PROBLEM_TYPE, problem_body
+from stowd_gateway.files import documents
+from stowd_gateway.files.faults import UnsatisfiableRangeError, s3_code_and_status
+from stowd_gateway.web.reply import Reply
+
+_CHALLENGE = 'Basic realm="Stowd", charset="UTF-8"'
+_RETRY_SECONDS = "1"
+
+
+def error_reply(request: BaseRequest, error: StowdError) -> Reply:
+    if _speaks_s3(request):
+        code, status = s3_code_and_status(error.kind)
+        headers = {"Content-Type": documents.CONTENT_TYPE}
+        fields = documents.elements(Code=code, Message=error.message)
+        body = b"%b<Error>%b</Error>" % (documents.DECLARATION, fields)
+    else:
+        status, headers, body = int(error.kind.status), {"Content-Type": PROBLEM_TYPE}, problem_body(error)
+    if status == 401:
+        headers["WWW-Authenticate"] = _CHALLENGE
+    elif status == 405:
+        headers["Allow"] = "GET, HEAD, PUT, POST, DELETE"
+    elif status == 503:
+        headers["Retry-After"] = _RETRY_SECONDS
+    elif isinstance(error, UnsatisfiableRangeError):
+        headers["Content-Range"] = f"bytes */{error.size}"
+    return Reply(status, headers, body)
+
+
+def _speaks_s3(request: BaseRequest) -> bool:
+    """With no credentials to go by, S3's own headers and parameters tell an SDK from wget or a browser."""
+    if authorization := request.headers.get("Authorization"):
+        return authorization.startswith("AWS")
+    query = request.raw_path.partition("?")[2].lower()
+    return (
+        "x-amz-" in query
+        or "awsaccesskeyid=" in query
+        or any(name.lower().startswith(("x-amz-", "amz-sdk-")) for name in request.headers)
+    )

@@ -1,0 +1,113 @@
+"""An open multipart upload: beginning it, adding and listing parts, and giving it up."""
+
+import re
+from collections.abc import Sequence
+
+from stowd_common.errors import INVALID_REQUEST, NO_SUCH_UPLOAD, StowdError
+from stowd_common.ids import ID_BYTES
+from stowd_common.limits import MAX_PAGE_ITEMS, MAX_PARTS
+from stowd_gateway.core.model import Part, Upload
+from stowd_gateway.files import checksums
+from stowd_gateway.files.address import page_size, parse_count
+from stowd_gateway.files.body import ObjectBody
+from stowd_gateway.files.call import Call, xml_reply
+from stowd_gateway.files.claims import refuse_repr_digest
+from stowd_gateway.files.dates import xml_date
+from stowd_gateway.files.documents import elements
+from stowd_gateway.files.faults import INVALID_ARGUMENT
+from stowd_gateway.files.listing import OWNER
+from stowd_gateway.files.metadata import DECODED, Metadata, headers_to_store
+from stowd_gateway.web.reply import Reply
+
+_UPLOAD_ID = re.compile(f"[0-9a-f]{{{2 * ID_BYTES}}}")
+
+
+async def create_upload(call: Call) -> Reply:
+    refuse_repr_digest(call.shape)
+    metadata = Metadata(headers_to_store(call.headers, call.shape.stored))
+    wanted_type = call.headers.get("x-amz-checksum-type", "")
+    headers = {}
+    if wanted := call.headers.get("x-amz-checksum-algorithm"):
+        algorithm = checksums.algorithm_named(wanted)
+        kind = checksums.multipart_type(algorithm, wanted_type)
+        metadata = metadata._replace(algorithm=algorithm.name, checksum_type=kind)
+        headers = {"x-amz-checksum-algorithm": algorithm.name.upper(), "x-amz-checksum-type": kind}
+    elif wanted_type:
+        raise StowdError(INVALID_REQUEST, "x-amz-checksum-type needs x-amz-checksum-algorithm.")
+    upload = await call.access.create_upload(call.name, metadata.encode())
+    content = elements(Bucket=call.access.repository, Key=call.name.decode(), UploadId=upload.id.hex())
+    return xml_reply("InitiateMultipartUploadResult", content, headers)
+
+
+async def put_part(call: Call) -> Reply:
+    number = part_number(call)
+    upload, _ = await find_upload(call)
+    body = ObjectBody(call, {}, DECODED[upload.metadata].algorithm)
+    await call.access.put_part(call.name, upload.id, number, body)
+    return Reply(200, {"ETag": f'"{body.etag}"', **checksums.as_headers(body.checksums)})
+
+
+async def list_parts(call: Call) -> Reply:
+    limit = page_size(call.query, "max-parts", MAX_PAGE_ITEMS)
+    after = min(parse_count(call.query.get("part-number-marker") or "0", "part-number-marker"), MAX_PARTS)
+    upload, found = await find_upload(call, after, limit + 1)
+    parts = found[:limit]
+    content = elements(
+        Bucket=call.access.repository,
+        Key=call.name.decode(),
+        UploadId=upload.id.hex(),
+        PartNumberMarker=after,
+        NextPartNumberMarker=parts[-1].number if parts else after,
+        MaxParts=limit,
+        IsTruncated=0 < limit < len(found),
+    )
+    return xml_reply("ListPartsResult", content + upload_fields(upload) + b"".join(map(_part_row, parts)))
+
+
+async def abort_upload(call: Call) -> Reply:
+    await call.access.abort_upload(call.name, upload_id(call))
+    return Reply(204, {})
+
+
+async def find_upload(call: Call, after: int = 0, parts: int = 0) -> tuple[Upload, Sequence[Part]]:
+    return await call.access.list_parts(call.name, upload_id(call), after, parts)
+
+
+def upload_id(call: Call) -> bytes:
+    parsed = parse_upload_id(call.query["uploadId"])
+    if parsed is None:
+        raise StowdError(NO_SUCH_UPLOAD)
+    return parsed
+
+
+def parse_upload_id(text: str) -> bytes | None:
+    return bytes.fromhex(text) if _UPLOAD_ID.fullmatch(text) else None
+
+
+def part_number(call: Call) -> int:
+    number = parse_count(call.query.get("partNumber", ""), "partNumber")
+    if not 1 <= number <= MAX_PARTS:
+        raise StowdError(INVALID_ARGUMENT, f"partNumber must be from 1 to {MAX_PARTS:,}.")
+    return number
+
+
+def upload_fields(upload: Upload) -> bytes:
+    metadata = DECODED[upload.metadata]
+    return elements(
+        Initiator=OWNER,
+        Owner=OWNER,
+        StorageClass="STANDARD",
+        ChecksumAlgorithm=metadata.algorithm.upper() or None,
+        ChecksumType=metadata.checksum_type or None,
+    )
+
+
+def _part_row(part: Part) -> bytes:
+    fields = elements(
+        PartNumber=part.number,
+        LastModified=xml_date(part.modified),
+        ETag=f'"{part.etag}"',
+        Size=part.size,
+        **checksums.as_fields(DECODED[part.metadata].checksums),
+    )
+    return elements(Part=fields)

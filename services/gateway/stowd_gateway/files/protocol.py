@@ -1,0 +1,59 @@
+"""The `files` format's entry point: S3 and plain HTTP over one set of handlers."""
+
+import logging
+
+from aiohttp.web import BaseRequest
+from multidict import istr
+
+from stowd_common.errors import INTERNAL, StowdError
+from stowd_common.settings import Settings
+from stowd_gateway.core.core import Core
+from stowd_gateway.files import head
+from stowd_gateway.files.address import Addresses, Query, parse_query
+from stowd_gateway.files.authentication import proof_of
+from stowd_gateway.files.call import Call
+from stowd_gateway.files.error_replies import error_reply
+from stowd_gateway.files.routes import BUCKET, OBJECT, SERVICE, handler_for
+from stowd_gateway.web.reply import Reply
+
+log = logging.getLogger(__name__)
+
+_HOST = istr("Host")
+_NO_QUERY: Query = {}
+
+
+class FilesProtocol:
+    def __init__(self, core: Core, settings: Settings) -> None:
+        self._core = core
+        self._addresses = Addresses(settings.domain)
+        self._idle_seconds = settings.idle_timeout.total_seconds()
+
+    async def handle(self, request: BaseRequest) -> Reply:
+        method = request.method
+        path, _, raw_query = request.raw_path.partition("?")
+        try:
+            headers: head.Headers = request.headers
+            shape = head.SHAPES[tuple(headers)]
+            if shape.repeats:
+                headers = head.fold_repeats(headers)
+            query = parse_query(raw_query) if raw_query else _NO_QUERY
+            repository, name = self._addresses.locate(headers.get(_HOST, ""), path)
+
+            proof = proof_of(method, path, query, headers, shape)
+            access = await self._core.admit(proof.key_id, proof.scope, repository, proof.proves)
+
+            if query:
+                headers = head.with_parameters(headers, query)
+                shape = head.SHAPES[tuple(headers)]
+            handler = handler_for(OBJECT if name else BUCKET if repository else SERVICE, method, query, shape)
+            if shape.doubtful:
+                head.refuse_unsupported(headers, shape)
+            return await handler(
+                Call(self._core, self._idle_seconds, request, headers, shape, name, query, proof, access)
+            )
+        except StowdError as error:
+            return error_reply(request, error)
+        except Exception:
+            # The query stays out of the log: a presigned one is as good as a key.
+            log.exception("%s %a failed", method, path)
+            return error_reply(request, StowdError(INTERNAL))
