@@ -1,13 +1,12 @@
 """What a client needs to reach the store: its addresses, its certificate and the admin key."""
 
+import os
 import shlex
-import ssl
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from stowd.serving.data_directory import replace_file
-from stowd_common.errors import SetupError
+from stowd_common.durable import write_durably
 from stowd_common.settings import Settings
 
 if TYPE_CHECKING:
@@ -26,7 +25,7 @@ class Endpoint:
     def of(cls, settings: Settings) -> Self:
         scheme, host, ca_file = "http", reachable(settings.host), None
         if settings.tls_cert:
-            names, self_signed = _read_certificate(settings.tls_cert, settings.tls_key)
+            names, self_signed = _read_certificate(settings.tls_cert, settings)
             scheme = "https"
             # Clients check the name in the address against the certificate.
             host = host if host in names or not names else names[0]
@@ -57,20 +56,17 @@ def write_admin_env(settings: Settings, endpoint: Endpoint, installation: "Insta
     if endpoint.ca_file:
         variables["STOWD_CA_FILE"] = variables["AWS_CA_BUNDLE"] = str(endpoint.ca_file)
     lines = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
-    replace_file(settings.admin_env_file, "".join(lines))
+    write_durably(settings.admin_env_file, os.fsencode("".join(lines)))
 
 
-def _read_certificate(path: Path, key: Path | None) -> tuple[list[str], bool]:
+def _read_certificate(path: Path, settings: Settings) -> tuple[list[str], bool]:
     """The names that the certificate is good for, and whether its file holds its own root."""
     from cryptography import x509
 
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(path, key, password="")
-        chain = x509.load_pem_x509_certificates(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise SetupError(
-            f"Cannot use {path} and {key} as a PEM certificate and its unencrypted key: {error}"
-        ) from None
+    from stowd_common.listening import tls_context
+
+    tls_context(settings)  # Refuses a bad pair before anything starts.
+    chain = x509.load_pem_x509_certificates(path.read_bytes())
     names = [
         str(name.value)
         for extension in chain[0].extensions

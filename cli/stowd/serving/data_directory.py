@@ -1,4 +1,4 @@
-"""Making, locking and durably writing in the data directory."""
+"""Making and locking the data directory."""
 
 import fcntl
 import os
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from stowd_common.durable import sync_directory
 from stowd_common.errors import SetupError
 
 
@@ -40,23 +41,3 @@ def make_directory(path: Path) -> None:
     for missing in reversed([step for step in (path, *path.parents) if not step.exists()]):
         missing.mkdir(0o700, exist_ok=True)
         sync_directory(missing.parent)
-
-
-def sync_directory(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def replace_file(path: Path, text: str) -> None:
-    """Write a file of mode 600 so that a reader, or a start after a power cut, finds it whole."""
-    draft = path.with_name(f"{path.name}.new")
-    draft.unlink(missing_ok=True)
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(os.fsencode(text))
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-    sync_directory(path.parent)

@@ -21,8 +21,9 @@ from pathlib import Path
 from typing import Any
 
 from stowd.serving.child import Child, wait_until
-from stowd.serving.data_directory import make_directory, replace_file, sync_directory
+from stowd.serving.data_directory import make_directory
 from stowd.serving.postgres_programs import find_programs
+from stowd_common.durable import sync_directory, write_durably
 from stowd_common.errors import SetupError
 
 # PostgreSQL refuses to run as root. Debian and systemd leave this id unassigned, so, unlike with a shared
@@ -65,8 +66,8 @@ class PrivatePostgres(Child):
             self._create_cluster()
         self._clear_stale_locks()
         configuration = importlib.resources.files("stowd.serving") / "postgresql.conf"
-        replace_file(self._cluster / "postgresql.conf", configuration.read_text())
-        replace_file(self._home / "url", self.url)
+        write_durably(self._cluster / "postgresql.conf", configuration.read_bytes())
+        write_durably(self._home / "url", self.url.encode())
         self._cluster.chmod(0o700)
         options = [f"--{option}" for option in (*_FIXED, f"unix_socket_directories={self._seen_by_server}")]
         self._launch(UNASSIGNED_ID, "postgres", "-D", f"{self._seen_by_server}/data", *options)
