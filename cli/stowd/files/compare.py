@@ -7,7 +7,6 @@ from stowd.files.reading import SourceFile
 from stowd.files.run import Run, StartOver
 
 _MD5_ETAG = re.compile(r"[0-9a-f]{32}")
-_SHA256_ETAG = re.compile(r"[0-9a-f]{40}-1")
 
 
 async def same_content(run: Run, path: str, stored: Stored) -> bool:
@@ -23,6 +22,5 @@ async def same_content(run: Run, path: str, stored: Stored) -> bool:
         return False
     if etag_of(sha256) == stored.etag:
         return True
-    if _SHA256_ETAG.fullmatch(stored.etag):
-        return False
+    # A multipart object's ETag says nothing of the whole, and with one part it looks like any other.
     return sha256 == await run.objects.await_sha256(stored, run.digest_wait_for(stored.size))

@@ -41,7 +41,7 @@ async def upload_file(run: Run, path: str, target: Remote) -> None:
                             await _Multipart(run, file, target, meter).send()
         except Refused as refusal:
             if refusal.code == NO_SUCH_UPLOAD.code:
-                # The reply to Complete was lost, or another client finished the same upload.
+                # Another client with the same file may have finished this upload.
                 stored = await run.objects.head(target)
                 if stored and await same_content(run, path, stored):
                     return

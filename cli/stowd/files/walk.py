@@ -36,14 +36,20 @@ class Exclusions:
         if patterns:
             from pathspec import PathSpec  # Most runs have no patterns, and skip this import's time.
 
-            lines = ["\\" * pattern.startswith(("#", "!")) + pattern for pattern in patterns]
             try:
-                self._spec = PathSpec.from_lines("gitignore", lines)
+                self._spec = PathSpec.from_lines("gitignore", map(_as_gitignore, patterns), backend="simple")
             except ValueError as error:
                 raise BadArguments(f"--exclude: {error}") from None
 
     def __contains__(self, name: str) -> bool:
-        return self._spec is not None and self._spec.match_file(name)
+        # The expressions that pathspec builds do not reach across a line feed.
+        return self._spec is not None and self._spec.match_file(name.replace("\n", "\0"))
+
+
+def _as_gitignore(pattern: str) -> str:
+    if pattern.startswith(("#", "!")):
+        return "\\" + pattern
+    return pattern[1:] if pattern.startswith("./") else pattern
 
 
 async def walk_remote(objects: Objects, root: Remote, excluded: Exclusions) -> AsyncIterator[Item]:
