@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from aiohttp import web
 
-from stowd_api.cluster import load_cluster
+from stowd_api.cluster import Cluster, load_cluster
 from stowd_api.control.app import ControlApi
 from stowd_api.rpc.admission import Admission
 from stowd_api.rpc.catalog import Catalog
@@ -28,6 +28,14 @@ def serve(settings: Settings) -> None:
     run_service("api", _running, settings)
 
 
+def grpc_services(settings: Settings, database: Database, cluster: Cluster) -> dict[str, object]:
+    return {
+        "Admission": Admission(database, cluster, settings.token_ttl),
+        "Catalog": Catalog(database, TokenChecker(cluster.token_public_key, cluster.epoch)),
+        "Cluster": Membership(database, cluster),
+    }
+
+
 @contextlib.asynccontextmanager
 async def _running(settings: Settings) -> AsyncIterator[None]:
     tls = tls_context(settings)
@@ -40,11 +48,6 @@ async def _running(settings: Settings) -> AsyncIterator[None]:
     async with status_port(settings, "api", unready), database.opened():
         await await_schema(database)
         cluster = await load_cluster(database, settings.cluster_key_file)
-        services = {
-            "Admission": Admission(database, cluster, settings.token_ttl),
-            "Catalog": Catalog(database, TokenChecker(cluster.token_public_key, cluster.epoch)),
-            "Cluster": Membership(database, cluster),
-        }
         control = web.AppRunner(
             ControlApi(settings, database, cluster).application(unready),
             access_log=None,
@@ -54,7 +57,7 @@ async def _running(settings: Settings) -> AsyncIterator[None]:
         # The control port opens first, so that a ready gateway implies it.
         async with (
             listening(control, settings.host, settings.control_port, tls),
-            serving(api_address(settings), services),
+            serving(api_address(settings), grpc_services(settings, database, cluster)),
             background(_probe(database)),
         ):
             started = True

@@ -1,0 +1,67 @@
+import json
+import urllib.error
+import urllib.request
+
+import pytest
+from openapi_spec_validator import validate
+
+
+def call(stowd, method, path, body=None, key=None):
+    data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
+    headers = {"Authorization": f"Bearer {stowd.key if key is None else key}"}
+    request = urllib.request.Request(stowd.control_url + path, data, headers, method=method)
+    try:
+        reply = urllib.request.urlopen(request, timeout=60)
+    except urllib.error.HTTPError as error:
+        reply = error
+        assert reply.headers["Content-Type"] == "application/problem+json"
+    with reply:
+        return reply.status, json.loads(reply.read() or "null")
+
+
+def test_the_document_is_valid_and_every_operation_needs_a_key(stowd, repo):
+    _, document = call(stowd, "GET", "/v1/openapi.json", key="")
+    validate(document)
+    operations = [(method.upper(), path) for path, methods in document["paths"].items() for method in methods]
+    assert ("DELETE", "/v1/repos/{name}") in operations
+    for method, path in operations:
+        for key in ("", "nobody:x", f"{stowd.key_id}:wrong", f"{stowd.key_id}:"):
+            assert call(stowd, method, path.replace("{name}", repo), {}, key)[0] == 401
+
+
+def test_a_repositorys_life(stowd):
+    status, made = call(stowd, "POST", "/v1/repos", b'\xef\xbb\xbf{"name": "js",\r\n"description": "<b>"}')
+    assert (status, made["url"], made["description"]) == (201, f"{stowd.url}/js", "<b>")
+    assert call(stowd, "POST", "/v1/repos", {"name": "js"})[1]["code"] == "repository_exists"
+    stowd.s3().put_object(Bucket="js", Key="a", Body=b"12345")
+    _, shown = call(stowd, "PATCH", "/v1/repos/js", {"read_only": True})
+    assert shown == made | {"read_only": True, "entries": 1, "live_bytes": 5}
+    assert shown in call(stowd, "GET", "/v1/repos")[1]
+    assert call(stowd, "DELETE", "/v1/repos/js?force=true")[1]["code"] == "read_only"
+    call(stowd, "PATCH", "/v1/repos/js", {"read_only": False})
+    assert call(stowd, "DELETE", "/v1/repos/js")[1]["code"] == "repository_not_empty"
+    assert call(stowd, "DELETE", "/v1/repos/js?force=true") == (204, None)
+    assert call(stowd, "GET", "/v1/repos/js")[0] == 404
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "cause"),
+    [
+        (b"{", 400, "Invalid JSON"),
+        (b"[" * 100_000, 400, "recursion limit"),
+        (b" " * 1_100_000, 413, "1 MiB"),
+        ({}, 400, "name: Field required"),
+        ({"name": "a", "colour": "red"}, 400, "colour"),
+        ({"name": "a", "format": "zip"}, 400, "'files'"),
+        ({"name": "a", "description": "\0"}, 400, "description"),
+        *(
+            ({"name": name}, 400, "lower-case")
+            for name in ("", "A", "v2", "_", "a..b", "10.0.0.1", "a\n", "a" * 64)
+        ),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_input_names_its_cause(stowd, body, status, cause):
+    found, problem = call(stowd, "POST", "/v1/repos", body)
+    assert found == status
+    assert cause in problem["detail"]
