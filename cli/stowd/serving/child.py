@@ -70,8 +70,11 @@ class Child:
             _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(self.orphan_signal))
             if os.getppid() != supervisor:
                 os._exit(1)
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
         lock = self._lock_pid_file()
+        # A stop that interrupted Popen would leave a process that nobody waits for.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGINT, signal.SIGHUP))
         try:
             # A session of its own keeps Ctrl-C from the child: the supervisor chooses the order of stopping.
             self._process = subprocess.Popen(
@@ -84,6 +87,7 @@ class Child:
             )
         finally:
             os.close(lock)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self._pid_file.write_text(f"{self._process.pid}\n")
 
     def _lock_pid_file(self) -> int:
