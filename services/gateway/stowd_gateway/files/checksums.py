@@ -10,6 +10,7 @@ import xxhash
 from awscrt import checksums as crt
 
 from stowd_common.errors import INVALID_REQUEST, StowdError
+from stowd_gateway.core.model import Hasher
 
 COMPOSITE = "COMPOSITE"
 FULL_OBJECT = "FULL_OBJECT"
@@ -18,9 +19,7 @@ Checksums = Mapping[str, str]
 """By algorithm, in base64. A composite one ends in a hyphen and its number of parts."""
 
 
-class Hash(Protocol):
-    def update(self, data: bytes | memoryview, /) -> None: ...
-
+class Hash(Hasher, Protocol):
     def digest(self) -> bytes: ...
 
 
@@ -30,7 +29,7 @@ class _Crc:
         self._size = size
         self._value = 0
 
-    def update(self, data: bytes | memoryview, /) -> None:
+    def update(self, data: bytes | bytearray | memoryview, /) -> None:
         self._value = self._extend(data, self._value)
 
     def digest(self) -> bytes:

@@ -49,7 +49,6 @@ _PLACEHOLDER = ("x-amz-checksum-crc32", "AAAAAA==")
 class Shape(NamedTuple):
     names: frozenset[str]
     """In lower case, as are the rest."""
-    repeats: bool
     must_sign: frozenset[str]
     stored: tuple[str, ...]
     doubtful: tuple[tuple[str, tuple[str, ...]], ...]
@@ -61,7 +60,6 @@ def _shape_of(sent: tuple[str, ...]) -> Shape:
     amazon = {name for name in names if name.startswith("x-amz-")}
     return Shape(
         names=names,
-        repeats=len(names) < len(sent),
         must_sign=frozenset(amazon - {"x-amz-content-sha256"} | {"host"}),
         stored=tuple(sorted(filter(is_stored_header, names))),
         doubtful=tuple(

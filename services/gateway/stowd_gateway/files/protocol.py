@@ -34,7 +34,7 @@ class FilesProtocol:
         try:
             headers: head.Headers = request.headers
             shape = head.SHAPES[tuple(headers)]
-            if shape.repeats:
+            if len(headers) > len(shape.names):
                 headers = head.fold_repeats(headers)
             query = parse_query(raw_query) if raw_query else _NO_QUERY
             repository, name = self._addresses.locate(headers.get(_HOST, ""), path)
