@@ -59,6 +59,11 @@ def test_standard_streams(cli, repo, size, tmp_path):
     assert cli.json("sync", repo, ".")["unchanged"] == 1
 
 
+def test_no_summary_joins_the_payload_on_dev_stdout(cli, repo, bucket):
+    bucket.put({"a": b"payload"})
+    assert cli("cp", f"{repo}/a", "/dev/stdout").stdout == "payload"
+
+
 def test_a_named_pipe_is_written_into_and_not_replaced(cli, repo, bucket, tmp_path):
     bucket.put({"a": b"through"})
     os.mkfifo(tmp_path / "pipe")
@@ -106,6 +111,7 @@ def test_an_address_that_could_be_either_side_is_refused(cli, repo, bucket, tmp_
         ("cp REPO/d ./x", 1, "Pass -r"),
         ("cp ./absent REPO/x", 1, "No such file"),
         ("cp -r REPO/absent ./x", 1, "Nothing is stored"),
+        ("cp REPO/d/a ./f/x", 1, "Cannot write"),
         ("cp -r REPO/d ./f", 2, "not a directory"),
         ("cp -r REPO/d REPO/d/inner", 2, "overlap"),
         ("sync f REPO/x", 2, "single file"),

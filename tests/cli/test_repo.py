@@ -35,12 +35,13 @@ def test_life_of_a_repository(cli, stowd):
 @pytest.mark.parametrize(
     ("arguments", "env", "status", "words"),
     [
-        (["repo", "create", "Not_Valid"], {}, 1, "lower-case"),
+        (["repo", "create", "Not_Valid"], {}, 2, "lower-case"),
         (["repo", "show", "absent"], {}, 1, "No repository"),
         (["repo", "set", "absent"], {}, 2, "Name a setting"),
         (["repo", "list"], {"STOWD_CONTROL_URL": "", "STOWD_KEY": ""}, 2, "source DIR/admin.env"),
         (["ls"], {"STOWD_KEY": "no-colon"}, 2, "ID:SECRET"),
         (["ls"], {"STOWD_KEY": "nobody:secret"}, 1, "key"),
+        (["rm", "any/name"], {"STOWD_KEY": "nobody:secret"}, 1, "key"),
         (["ls"], {"STOWD_URL": "localhost:8700"}, 2, "http://HOST:PORT"),
         (["ls"], {"STOWD_CA_FILE": "absent.pem"}, 2, "absent.pem"),
     ],

@@ -3,9 +3,12 @@
 import json
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
+from tests.cli.proxy import Proxy
 from tests.cli.trees import MIB, noise, read_tree
 
 SIZE = 60 * MIB
@@ -183,3 +186,24 @@ def test_a_download_is_not_published_before_the_server_has_a_digest(start_stowd,
     report = json.loads(store.run("cp", address, tmp_path / "back", "--json").stdout)
     assert (report["bytes_moved"], report["bytes_resumed"]) == (0, SIZE)
     assert (tmp_path / "back").read_bytes() == content
+
+
+def test_transfers_outlast_a_crash_of_the_store(start_stowd, local, content, tmp_path):
+    store = start_stowd()
+    repository = store.create_repo()
+    store.run("cp", local, f"{repository}/old")
+    with ThreadPoolExecutor() as pool, closing(Proxy(store.port)) as out, closing(Proxy(store.port)) as back:
+        out.up.stall_at = back.down.stall_at = MIB
+        lines = {out: (local, f"{repository}/new"), back: (f"{repository}/old", tmp_path / "back")}
+        runs = [
+            pool.submit(store.run, "cp", *line, "--retry-for", 90, env=via.env) for via, line in lines.items()
+        ]
+        assert out.stalled.wait(60) and back.stalled.wait(60)
+        store.kill()
+        out.release()
+        back.release()
+        store.start()
+        for run in runs:
+            run.result()
+    assert (tmp_path / "back").read_bytes() == content
+    assert store.s3().get_object(Bucket=repository, Key="new")["Body"].read() == content

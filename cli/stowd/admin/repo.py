@@ -18,7 +18,8 @@ from stowd.output import (
     printable,
     yes_option,
 )
-from stowd_common.errors import REPOSITORY_NOT_EMPTY
+from stowd_common.errors import INVALID_REPOSITORY_NAME, REPOSITORY_NOT_EMPTY
+from stowd_common.names import is_repository_name
 
 CLIENT_SETUP = {
     "files": (
@@ -29,13 +30,22 @@ CLIENT_SETUP = {
 }
 
 
+def _checked_name(_context: click.Context, _parameter: click.Parameter, name: str) -> str:
+    if not is_repository_name(name):
+        raise BadArguments(f"'{name}': {INVALID_REPOSITORY_NAME.message}")
+    return name
+
+
+name_argument = click.argument("name", callback=_checked_name)
+
+
 @click.group()
 def repo() -> None:
     """Create, inspect, change and delete repositories."""
 
 
 @repo.command()
-@click.argument("name")
+@name_argument
 @click.option("--format", "format_name", default="files", show_default=True, help="The protocol it speaks.")
 @click.option("--description", default="", help="What it is for.")
 @json_option
@@ -80,7 +90,7 @@ async def list_all(control: Control, as_json: bool) -> None:
 
 
 @repo.command()
-@click.argument("name")
+@name_argument
 @json_option
 @with_control
 async def show(control: Control, name: str, as_json: bool) -> None:
@@ -89,7 +99,7 @@ async def show(control: Control, name: str, as_json: bool) -> None:
 
 
 @repo.command("set")
-@click.argument("name")
+@name_argument
 @click.option("--description", help="What it is for.")
 @click.option("--read-only/--writable", default=None, help="Refuse, or accept again, writes and deletes.")
 @json_option
@@ -103,7 +113,7 @@ async def change(control: Control, name: str, as_json: bool, **settings: object)
 
 
 @repo.command()
-@click.argument("name")
+@name_argument
 @click.option("--force", is_flag=True, help="Delete its entries too.")
 @yes_option
 @json_option

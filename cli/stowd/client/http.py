@@ -14,6 +14,7 @@ from yarl import URL
 
 from stowd.client.connection import Connection
 from stowd.failures import CommandError, Refused, Unreachable, explain
+from stowd_common.errors import NO_SUCH_ROUTE
 from stowd_common.limits import KIB, MIB
 
 SILENCE_SECONDS = 60
@@ -154,6 +155,10 @@ async def _read_problem(response: aiohttp.ClientResponse) -> Refused:
     ):
         problem = json.loads(await response.read())
     message = problem.get("detail") or f"The server answered {response.status} {response.reason}."
+    if problem.get("code") == NO_SUCH_ROUTE.code:
+        message = f"Nothing is served at {response.url}. Check the address and its port."
+    elif not problem and response.status == HTTPStatus.UNAUTHORIZED:
+        message = "The server does not accept this key."
     retry_after = response.headers.get("Retry-After", "")
     pause = int(retry_after) if retry_after.isdecimal() else 0
     return Refused(response.status, problem.get("code", ""), message, pause)

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 from base64 import b64encode
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import quote, unquote_plus
@@ -125,7 +125,9 @@ class Objects:
             await asyncio.sleep(min(0.05 + waited / 10, 2, seconds - waited))
         return None
 
-    async def read(self, stored: Stored, start: int, end: int, sink: Callable[[bytes], None]) -> bytes | None:
+    async def read(
+        self, stored: Stored, start: int, end: int, sink: Callable[[bytes], Awaitable[None]]
+    ) -> bytes | None:
         """Hand `sink` each byte of a range once, however often the connection breaks.
 
         Returns the whole object's SHA-256 if the server has it. Refused with 412 if the object was replaced.
@@ -142,7 +144,7 @@ class Objects:
                     while start < end:
                         chunk = await response.content.readany()
                         assert chunk, "aiohttp raises when a body ends before its stated length"
-                        sink(chunk)
+                        await sink(chunk)
                         start += len(chunk)
                         retries.made_progress()
                     return _sha256(response.headers)

@@ -124,7 +124,8 @@ async def cp(
     A TARGET that ends with a slash is a folder, and `-` is standard input or output. With -r, what one
     folder holds goes into TARGET. Repeat an interrupted command to continue its large files.
     """
-    if target == STANDARD_STREAM:
+    if target in (STANDARD_STREAM, "/dev/stdout", "/dev/fd/1"):
+        target = STANDARD_STREAM
         run.report.leave_stdout_to_payload()
     resolved_sources, resolved_target = await resolve(run.objects, sources, target)
     run.report.show_progress()

@@ -7,7 +7,7 @@ import os
 from http import HTTPStatus
 
 from stowd.client.objects import Stored
-from stowd.failures import CommandError, Refused
+from stowd.failures import CommandError, Refused, explain
 from stowd.files.directory import Directory, check_relative_name
 from stowd.files.partial import PartialFile, publish_bytes
 from stowd.files.reading import feed
@@ -39,13 +39,20 @@ async def download_file(run: Run, listed: Stored, directory: Directory, name: st
             if refusal.status == HTTPStatus.PRECONDITION_FAILED:
                 raise StartOver(REPLACED) from None
             raise
+        except OSError as error:
+            path = os.path.join(directory.path, name)
+            raise CommandError(f"Cannot write {path}: {explain(error)}.") from None
 
     await with_fresh_attempts(attempt)
 
 
 async def _fetch_small(run: Run, stored: Stored, directory: Directory, name: str) -> None:
     chunks: list[bytes] = []
-    announced = await run.objects.read(stored, 0, stored.size, chunks.append)
+
+    async def keep(chunk: bytes) -> None:
+        chunks.append(chunk)
+
+    announced = await run.objects.read(stored, 0, stored.size, keep)
     content = b"".join(chunks)
     run.report.tally.bytes_moved += len(content)
     await _verify(run, stored, hashlib.sha256(content).digest(), announced)
@@ -58,8 +65,8 @@ async def _fetch_in_parts(run: Run, stored: Stored, directory: Directory, name: 
     hasher = hashlib.sha256()
     announced = stored.sha256
 
-    def keep(part: int, chunk: bytes) -> None:
-        partial.append(part, chunk)
+    async def keep(part: int, chunk: bytes) -> None:
+        await partial.append(part, chunk)
         meter.moved(len(chunk))
 
     async def fetch(part: int) -> None:
@@ -97,7 +104,7 @@ async def download_stream(run: Run, stored: Stored, descriptor: int) -> None:
     """What is written cannot be taken back: only the exit status says whether it was right."""
     hasher = hashlib.sha256()
 
-    def write(chunk: bytes) -> None:
+    async def write(chunk: bytes) -> None:
         hasher.update(chunk)
         rest = memoryview(chunk)
         while rest:

@@ -5,11 +5,13 @@ and its division into parts, then a count of the bytes received for each part. A
 its bytes, so a killed client never overstates it. A power cut may, and the final SHA-256 catches that.
 """
 
+import asyncio
 import fcntl
 import hashlib
 import os
 import struct
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import Self
 
@@ -65,6 +67,8 @@ class PartialFile:
             opened.callback(os.close, self.descriptor)
             self._lock()
             self.received = self._load_or_begin(fingerprint)
+            # Entered last, so that a cancelled write has ended before its descriptor closes.
+            self._writer = opened.enter_context(ThreadPoolExecutor(1))
             self._opened = opened.pop_all()
 
     def __enter__(self) -> Self:
@@ -73,7 +77,10 @@ class PartialFile:
     def __exit__(self, *_: object) -> None:
         self._opened.close()
 
-    def append(self, part: int, chunk: bytes) -> None:
+    async def append(self, part: int, chunk: bytes) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._writer, self._append, part, chunk)
+
+    def _append(self, part: int, chunk: bytes) -> None:
         write_all(self.descriptor, chunk, self._spans[part].start + self.received[part])
         self.received[part] += len(chunk)
         write_all(self.descriptor, _COUNT.pack(self.received[part]), self._counts_offset + part * _COUNT.size)

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import hashlib
 import mimetypes
+import mmap
 import os
 import select
 import threading
@@ -143,14 +144,14 @@ async def upload_stream(run: Run, descriptor: int, target: Remote) -> None:
         upload = await run.objects.begin_upload(target, _content_type(target))
         etags: dict[int, str] = {}
 
-        async def parts(part: bytearray) -> AsyncIterator[tuple[int, bytearray]]:
+        async def parts(part: memoryview) -> AsyncIterator[tuple[int, memoryview]]:
             for number in range(1, MAX_PARTS + 1):
                 yield number, part
                 if not (part := await _read_part(descriptor, run.part_size)):
                     return
             raise CommandError(f"The stream is longer than {MAX_PARTS:,} parts. Raise --part-size.")
 
-        async def send(numbered: tuple[int, bytearray]) -> None:
+        async def send(numbered: tuple[int, memoryview]) -> None:
             number, part = numbered
             sha256 = await _sha256(part)
             body = functools.partial(_blocks, part, meter)
@@ -165,19 +166,20 @@ async def upload_stream(run: Run, descriptor: int, target: Remote) -> None:
             raise
 
 
-async def _read_part(descriptor: int, size: int) -> bytearray:
+async def _read_part(descriptor: int, size: int) -> memoryview:
     """Short only at the end of the stream."""
     stop = threading.Event()
 
-    def fill() -> bytearray:
-        part = bytearray()
-        while len(part) < size and not stop.is_set():
+    def fill() -> memoryview:
+        # A mapping costs only the pages that are filled, and returns them as soon as it is dropped.
+        part, filled = memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE)), 0
+        while filled < size and not stop.is_set():
             # A thread that waited in read() would keep an interrupted command from exiting.
             if select.select([descriptor], [], [], STOP_CHECK_SECONDS)[0]:
-                if not (block := os.read(descriptor, min(BLOCK_BYTES, size - len(part)))):
+                if not (count := os.readv(descriptor, [part[filled:]])):
                     break
-                part += block
-        return part
+                filled += count
+        return part[:filled]
 
     try:
         return await asyncio.to_thread(fill)
@@ -185,13 +187,13 @@ async def _read_part(descriptor: int, size: int) -> bytearray:
         stop.set()
 
 
-async def _sha256(content: bytearray) -> bytes:
+async def _sha256(content: memoryview) -> bytes:
     return (await asyncio.to_thread(hashlib.sha256, content)).digest()
 
 
-async def _blocks(content: bytearray, meter: Meter) -> AsyncIterator[bytes]:
+async def _blocks(content: memoryview, meter: Meter) -> AsyncIterator[bytes]:
     for offset in range(0, len(content), BLOCK_BYTES):
-        block = bytes(memoryview(content)[offset : offset + BLOCK_BYTES])
+        block = bytes(content[offset : offset + BLOCK_BYTES])
         yield block
         meter.moved(len(block))
 
