@@ -151,7 +151,7 @@ def test_headers_that_a_presigner_moved_into_the_query(bucket, wire):
     [
         (6 * 86400, 7 * 86400, (200, None)),
         (0, 7 * 86400 + 1, (400, "AuthorizationQueryParametersError")),
-        (0, -1, (400, "AuthorizationQueryParametersError")),
+        (0, -1, (403, "AccessDenied")),
         (61, 60, (403, "AccessDenied")),
         (-3600, 7200, (403, "AccessDenied")),
     ],

@@ -1,25 +1,38 @@
 """An error in the dress that its client expects: XML for S3, RFC 9457 for plain HTTP."""
 
+import logging
+import secrets
+
 from aiohttp.web import BaseRequest
 
-from stowd_common.errors import StowdError
+from stowd_common.errors import INTERNAL, StowdError
 from stowd_common.problems import PROBLEM_TYPE, problem_body
 from stowd_gateway.files import documents
 from stowd_gateway.files.faults import UnsatisfiableRangeError, s3_code_and_status
 from stowd_gateway.web.reply import Reply
 
+log = logging.getLogger(__name__)
+
 _CHALLENGE = 'Basic realm="Stowd", charset="UTF-8"'
 _RETRY_SECONDS = "1"
 
 
-def error_reply(request: BaseRequest, error: StowdError) -> Reply:
+def error_reply(request: BaseRequest, cause: Exception) -> Reply:
+    """What is Stowd's own fault is logged, under an id that the client gets too."""
+    error = cause if isinstance(cause, StowdError) else StowdError(INTERNAL)
+    request_id = secrets.token_hex(8)
+    if error.kind.status == 500:
+        # The query stays out of the log: a presigned one is as good as a key.
+        path = request.raw_path.partition("?")[0]
+        log.error("Request %s failed: %s %a", request_id, request.method, path, exc_info=cause)
     if _speaks_s3(request):
         code, status = s3_code_and_status(error.kind)
         headers = {"Content-Type": documents.CONTENT_TYPE}
-        fields = documents.elements(Code=code, Message=error.message)
+        fields = documents.elements(Code=code, Message=error.message, RequestId=request_id)
         body = b"%b<Error>%b</Error>" % (documents.DECLARATION, fields)
     else:
         status, headers, body = int(error.kind.status), {"Content-Type": PROBLEM_TYPE}, problem_body(error)
+    headers["x-amz-request-id"] = request_id
     if status == 401:
         headers["WWW-Authenticate"] = _CHALLENGE
     elif status == 405:

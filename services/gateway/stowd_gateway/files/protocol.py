@@ -1,11 +1,8 @@
 """The `files` format's entry point: S3 and plain HTTP over one set of handlers."""
 
-import logging
-
 from aiohttp.web import BaseRequest
 from multidict import istr
 
-from stowd_common.errors import INTERNAL, StowdError
 from stowd_common.settings import Settings
 from stowd_gateway.core.core import Core
 from stowd_gateway.files import head
@@ -15,8 +12,6 @@ from stowd_gateway.files.call import Call
 from stowd_gateway.files.error_replies import error_reply
 from stowd_gateway.files.routes import BUCKET, OBJECT, SERVICE, handler_for
 from stowd_gateway.web.reply import Reply
-
-log = logging.getLogger(__name__)
 
 _HOST = istr("Host")
 _NO_QUERY: Query = {}
@@ -51,9 +46,5 @@ class FilesProtocol:
             return await handler(
                 Call(self._core, self._idle_seconds, request, headers, shape, name, query, proof, access)
             )
-        except StowdError as error:
+        except Exception as error:
             return error_reply(request, error)
-        except Exception:
-            # The query stays out of the log: a presigned one is as good as a key.
-            log.exception("%s %a failed", method, path)
-            return error_reply(request, StowdError(INTERNAL))

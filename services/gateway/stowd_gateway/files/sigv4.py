@@ -132,8 +132,8 @@ def from_query(method: str, path: str, query: Query, headers: Headers, shape: Sh
     seconds = _SECONDS[stamp]
     if seconds is None or not stamp.startswith(credential.day):
         raise StowdError(MALFORMED_PRESIGNING, "X-Amz-Date must be a time on the credential's day.")
-    if not re.fullmatch("[0-9]{1,6}", lifetime) or int(lifetime) > MAX_PRESIGNED_SECONDS:
-        raise StowdError(MALFORMED_PRESIGNING, "X-Amz-Expires must be from 0 to 604800 seconds (7 days).")
+    if not re.fullmatch("-?[0-9]{1,6}", lifetime) or int(lifetime) > MAX_PRESIGNED_SECONDS:
+        raise StowdError(MALFORMED_PRESIGNING, "X-Amz-Expires is at most 604800 seconds (7 days).")
     if now < seconds - MAX_SKEW_SECONDS:
         raise StowdError(ACCESS_DENIED, "The presigned URL is not valid yet.")
     if now >= seconds + int(lifetime):
