@@ -41,7 +41,7 @@ async def _prepare(settings: Settings) -> Installation:
         cluster = await load_cluster(database, settings.cluster_key_file)
         place = {"node": settings.node, "path": os.fsencode(path)}
         # Only the first start marks a directory: later, a missing marker means a missing disk.
-        if await database.one("any_volume") == (False,):
+        if await database.one("ever_had_volume") == (False,):
             identity = mark_volume(path, cluster.id)
             await database.rows("add_volume", name=FIRST_VOLUME, identity=identity.volume, **place)
         elif identity:

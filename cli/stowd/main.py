@@ -23,10 +23,22 @@ SECTIONS = {
         "cp": Subcommand("stowd.files.commands", "Copy files to, from or between repositories."),
         "ls": Subcommand("stowd.files.commands", "List repositories, or the names in one."),
         "rm": Subcommand("stowd.files.commands", "Delete stored objects."),
+        "undelete": Subcommand("stowd.admin.undelete", "Bring back deleted or overwritten objects."),
         "sync": Subcommand("stowd.files.commands", "Make one tree equal to another, moving only changes."),
     },
     "Administration": {
         "repo": Subcommand("stowd.admin.repo", "Create, inspect, change and delete repositories."),
+        "retention": Subcommand("stowd.admin.retention", "Set, preview and apply what a repository keeps."),
+        "volume": Subcommand("stowd.admin.volume", "Mark, add, change, drain and remove volumes."),
+        "pool": Subcommand("stowd.admin.pool", "Choose how many copies are kept."),
+        "job": Subcommand("stowd.admin.job", "Watch, retry and cancel background jobs."),
+    },
+    "Upkeep": {
+        "gc": Subcommand("stowd.admin.upkeep", "Free the space of deleted objects."),
+        "scrub": Subcommand("stowd.admin.upkeep", "Reread every copy from its disk, and repair."),
+        "rehome": Subcommand("stowd.admin.upkeep", "Move a volume's or a repository's bytes."),
+        "check": Subcommand("stowd.admin.upkeep", "Compare the catalog and the volumes."),
+        "du": Subcommand("stowd.admin.du", "Explain every byte on disk."),
     },
 }
 SUBCOMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}

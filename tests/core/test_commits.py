@@ -86,12 +86,12 @@ async def test_a_reply_lost_after_the_commit_publishes_once(node, access, sql, m
 
 
 async def test_a_warning_at_commit_is_an_unknown_outcome(node, sql):
-    sql(
-        "CREATE FUNCTION warn() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE WARNING $$no standby$$; RETURN NULL; END'"
-    )
-    sql(
-        "CREATE CONSTRAINT TRIGGER warn AFTER INSERT ON commits INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION warn()"
-    )
+    sql("""
+        CREATE FUNCTION warn() RETURNS trigger LANGUAGE plpgsql
+        AS $$ BEGIN RAISE WARNING 'the wait for the standby was cancelled'; RETURN NULL; END $$;
+        CREATE CONSTRAINT TRIGGER warn AFTER INSERT ON commits INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION warn()
+    """)
     await node.access.put(b"name", BytesBody(b"x"))
     assert sql("SELECT replays FROM commits") == [(1,)]
 

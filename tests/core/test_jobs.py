@@ -4,7 +4,6 @@ from datetime import timedelta
 
 import pytest
 
-from stowd_worker.blobs import Blobs
 from stowd_worker.jobs.digest import Digest
 from stowd_worker.jobs.expiry import ExpireUploads, TrimHistory
 from stowd_worker.runner import Runner
@@ -12,7 +11,7 @@ from tests.harness.in_process import BytesBody, multipart, outcome
 
 
 def runner(node, *jobs, lease=timedelta(minutes=1)):
-    return Runner(node.database, jobs or [Digest(Blobs(node.database, "local"))], "test", lease)
+    return Runner(node.database, jobs or [Digest(node.settings)], "test", lease)
 
 
 class Custom:
@@ -65,9 +64,7 @@ async def test_a_failing_job_backs_off_and_blocks_no_other(node, sql):
         if lease.arguments:
             raise ValueError("broken")
 
-    sql(
-        """INSERT INTO jobs (kind, arguments, attempts) VALUES ('custom', '{"bad": 1}', 9), ('custom', '{}', 0)"""
-    )
+    sql("""INSERT INTO jobs (kind, arguments, attempts) VALUES ('custom', '[1]', 9), ('custom', '{}', 0)""")
     worker = runner(node, Custom(run))
     while lease := await worker.claim():
         await worker.run(lease)
@@ -96,9 +93,7 @@ async def test_only_old_history_is_trimmed(node, access, sql):
     for name in (b"old", b"new"):
         await access.put(name, BytesBody(b""))
     sql("UPDATE changes SET at = at - interval '8 days' WHERE name = 'old'")
-    sql(
-        "INSERT INTO commits (id, verdicts, modified) VALUES (id_floor(now() - interval '2 hours'), '{}', now())"
-    )
+    sql("INSERT INTO commits VALUES (now(), 0, id_floor(now() - interval '2 hours'), '{}')")
     worker = runner(node, TrimHistory())
     await worker.schedule()
     await worker.run(await worker.claim())

@@ -37,7 +37,8 @@ async def test_pages_agree_with_a_model(access):
 async def test_a_folder_is_skipped_not_read(access, sql):
     sql("""
         INSERT INTO entries (repository_id, version, size, modified, name, etag, blob_id, metadata)
-        SELECT 1, n, 0, now(), convert_to('huge/' || n, 'UTF8'), '', '', '{}' FROM generate_series(1, 50000) AS n
+        SELECT 1, n, 0, now(), convert_to('huge/' || n, 'UTF8'), '', '', '{}'
+        FROM generate_series(1, 50000) AS n
     """)
     await access.put(b"last", BytesBody(b""))
     page = await access.list_page(b"", b"/", b"", 1000)

@@ -19,7 +19,7 @@ from stowd_gateway.core.model import Description
 
 
 class BytesBody:
-    hashers = ()
+    hashers, size = (), None
 
     def __init__(self, data, chunk=100_000):
         self._chunks = (data[at : at + chunk] for at in range(0, len(data), chunk))
@@ -72,7 +72,8 @@ async def running(settings):
         cluster = await load_cluster(database, settings.cluster_key_file)
         services = grpc_services(settings, database, cluster)
         api = ApiClient(address)
-        core = Core(api, Membership(api, settings.node))
+        membership = Membership(api, settings)
+        core = Core(api, membership)
 
         def admit(repository):
             expected = hashlib.sha256(key.secret.encode()).digest()
@@ -83,7 +84,7 @@ async def running(settings):
             await access.create_repository("files")
             return access
 
-        async with serving(address, services), api.channel:
+        async with serving(address, services), api.channel, membership.reporting():
             yield SimpleNamespace(
                 settings=settings,
                 database=database,

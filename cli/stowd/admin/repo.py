@@ -5,6 +5,7 @@ from typing import Any
 import click
 from yarl import URL
 
+from stowd.admin.values import NO_QUOTA, QUOTA
 from stowd.client.control import Control, with_control
 from stowd.failures import BadArguments, CommandError, Refused
 from stowd.output import (
@@ -102,11 +103,16 @@ async def show(control: Control, name: str, as_json: bool) -> None:
 @name_argument
 @click.option("--description", help="What it is for.")
 @click.option("--read-only/--writable", default=None, help="Refuse, or accept again, writes and deletes.")
+@click.option("--quota", type=QUOTA, help="The most that it may hold, such as 10GB, or `none`.")
 @json_option
 @with_control
-async def change(control: Control, name: str, as_json: bool, **settings: object) -> None:
+async def change(
+    control: Control, name: str, quota: int | str | None, as_json: bool, **settings: object
+) -> None:
     """Change the given settings, and keep the rest."""
     changes = {setting: value for setting, value in settings.items() if value is not None}
+    if quota is not None:
+        changes["quota_bytes"] = None if quota == NO_QUOTA else quota
     if not changes:
         raise BadArguments("Name a setting to change. See `stowd repo set --help`.")
     _print_repository(await control.call("PATCH", "repos", name, body=changes), as_json)
@@ -123,7 +129,7 @@ async def delete(control: Control, name: str, force: bool, yes: bool, as_json: b
     if force and not yes:
         found = await control.call("GET", "repos", name)
         contents = f"{counted(found['entries'], 'object')}, {human_size(found['live_bytes'])}"
-        confirm(f"Delete {name} and all that it holds ({contents})?", yes=yes)
+        confirm(f"Delete {name} and all that it holds ({contents})? This cannot be undone.", yes=yes)
     try:
         await control.call("DELETE", "repos", name, query={"force": "true"} if force else None)
     except Refused as refusal:
@@ -157,5 +163,7 @@ def _print_repository(repository: dict[str, Any], as_json: bool) -> None:
             "Live": human_size(repository["live_bytes"]),
             "Open uploads": human_size(repository["upload_bytes"]),
             "Retired": human_size(repository["retired_bytes"]),
+            "Reserved": human_size(repository["reserved_bytes"]),
+            "Quota": NO_QUOTA if repository["quota_bytes"] is None else human_size(repository["quota_bytes"]),
         }
     )

@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
+import orjson
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import TupleRow
@@ -27,6 +28,8 @@ CONNECTION_OPTIONS: dict[str, Any] = {
     "connect_timeout": CONNECTION_WAIT_SECONDS,
 }
 _RAISED_BY_FAIL = "ST000"
+# Queries named so read whole tables, and are planned afresh each time. All others use indexes only.
+_SCAN_PREFIX = "scan_"
 
 
 def check_url(url: str) -> None:
@@ -51,28 +54,20 @@ class _Connection(psycopg.AsyncConnection[TupleRow]):
 class Database:
     def __init__(self, url: str) -> None:
         check_url(url)
-        self._pool = AsyncConnectionPool(
-            url,
-            connection_class=_Connection,
-            kwargs={**CONNECTION_OPTIONS, "prepare_threshold": 0},
-            configure=self._configure,
-            min_size=1,
-            max_size=MAX_CONNECTIONS,
-            timeout=CONNECTION_WAIT_SECONDS,
-            reconnect_timeout=RECONNECT_SECONDS,
-            open=False,
-        )
+        self._lookups = _new_pool(url, ("prepare_session", "plan_for_lookups"), prepare=True)
+        self._scans = _new_pool(url, ("prepare_session",), prepare=False)
         self.reachable = False
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator["Database"]:
-        async with self._pool:
+        async with self._lookups, self._scans:
             yield self
 
     async def rows(self, query: str, /, **parameters: object) -> list[TupleRow]:
         """Raises UNAVAILABLE when the outcome is unknown: the statement may have committed."""
+        pool = self._scans if query.startswith(_SCAN_PREFIX) else self._lookups
         try:
-            connection = await self._pool.getconn()
+            connection = await pool.getconn()
             try:
                 connection.warning = ""
                 cursor = await connection.execute(QUERIES[query], parameters, binary=True)
@@ -81,12 +76,12 @@ class Database:
                 self.reachable = True
                 return await cursor.fetchall() if cursor.rownumber is not None else []
             finally:
-                await self._pool.putconn(connection)
+                await pool.putconn(connection)
         except (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction) as error:
             log.warning("Query %s failed: %s", query, error)
             self.reachable = False
             # After a restart or a failover, every other idle connection is as useless as this one.
-            await asyncio.shield(self._pool.drain())
+            await asyncio.shield(asyncio.gather(self._lookups.drain(), self._scans.drain()))
             raise StowdError(UNAVAILABLE) from error
         except psycopg.Error as error:
             if error.sqlstate == _RAISED_BY_FAIL:
@@ -101,8 +96,30 @@ class Database:
         (row,) = await self.rows(query, **parameters)
         return row
 
-    @staticmethod
-    async def _configure(connection: _Connection) -> None:
+
+def _new_pool(url: str, set_up: Sequence[str], *, prepare: bool) -> AsyncConnectionPool[_Connection]:
+    async def configure(connection: _Connection) -> None:
         connection.add_notice_handler(connection.note_warning)
-        await connection.execute(QUERIES["prepare_session"], prepare=False)
-        await connection.execute(QUERIES["plan_for_lookups"], prepare=False)
+        for query in set_up:
+            await connection.execute(QUERIES[query], prepare=False)
+
+    return AsyncConnectionPool(
+        url,
+        connection_class=_Connection,
+        kwargs={**CONNECTION_OPTIONS, "prepare_threshold": 0 if prepare else None},
+        configure=configure,
+        min_size=int(prepare),
+        max_size=MAX_CONNECTIONS,
+        timeout=CONNECTION_WAIT_SECONDS,
+        reconnect_timeout=RECONNECT_SECONDS,
+        open=False,
+    )
+
+
+def as_json(value: object) -> str:
+    """A jsonb parameter, with bytes spelled so that PostgreSQL reads them as bytea."""
+    return orjson.dumps(value, default=_bytea).decode()
+
+
+def _bytea(value: bytes) -> str:
+    return "\\x" + value.hex()

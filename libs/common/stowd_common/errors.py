@@ -24,6 +24,10 @@ class SetupError(Exception):
     """A service cannot start as configured. The message tells the operator what to do."""
 
 
+class RestartError(Exception):
+    """The process can no longer be trusted, and ends so that its supervisor starts a fresh one."""
+
+
 BY_CODE: dict[str, ErrorKind] = {}
 
 
@@ -53,15 +57,29 @@ BAD_TOKEN = declare("bad_token", 401, "The admission token was not issued by thi
 TOKEN_EXPIRED = declare("token_expired", 401, "The admission token has expired. Check the nodes' clocks.")
 ACCESS_DENIED = declare("access_denied", 403, "This key may not do that.")
 READ_ONLY = declare("read_only", 403, "The repository is read-only. See `stowd repo set --help`.")
+QUOTA_EXCEEDED = declare(
+    "quota_exceeded",
+    403,
+    "This would exceed the repository's quota. Deleted objects count until `stowd gc` frees them.",
+)
 
 NO_SUCH_ROUTE = declare("no_such_route", 404, "Nothing is served at this address.")
 NO_SUCH_REPOSITORY = declare("no_such_repository", 404, "No repository has this name.")
 NO_SUCH_ENTRY = declare("no_such_entry", 404, "Nothing is stored under this name.")
 NO_SUCH_UPLOAD = declare("no_such_upload", 404, "The upload was completed, aborted or never begun.")
+NO_SUCH_PART = declare("no_such_part", 404, "The upload has no acknowledged part with this number.")
+NO_SUCH_VOLUME = declare("no_such_volume", 404, "No volume has this name. See `stowd volume list`.")
+NO_SUCH_POOL = declare("no_such_pool", 404, "No pool has this name. See `stowd pool list`.")
+NO_SUCH_JOB = declare("no_such_job", 404, "No job has this id. Ended ones are kept for a day.")
 METHOD_NOT_ALLOWED = declare("method_not_allowed", 405, "This method does not apply to this address.")
 IDLE_TIMEOUT = declare("idle_timeout", 408, "The client sent nothing for too long.")
 REPOSITORY_EXISTS = declare("repository_exists", 409, "A repository with this name exists.")
 REPOSITORY_NOT_EMPTY = declare("repository_not_empty", 409, "The repository still holds entries.")
+VOLUME_EXISTS = declare("volume_exists", 409, "This volume, or another of this name, has been added already.")
+VOLUME_NOT_EMPTY = declare(
+    "volume_not_empty", 409, "The volume still holds data. Run `stowd volume drain` first."
+)
+WRONG_STATE = declare("wrong_state", 409, "That does not apply in the present state.")
 LEASE_LOST = declare("lease_lost", 409, "The job's lease ran out, or another worker has it.")
 PRECONDITION_FAILED = declare("precondition_failed", 412, "A condition of the request does not hold.")
 TOO_LARGE = declare("too_large", 413, "An object has at most 5 TiB.")
@@ -72,5 +90,13 @@ NOT_IMPLEMENTED = declare("not_implemented", 501, "Stowd does not offer this ope
 UNAVAILABLE = declare("unavailable", 503, "The catalog does not answer. Try again.")
 OVERLOADED = declare("overloaded", 503, "Too many requests are waiting. Try again.")
 VOLUME_UNAVAILABLE = declare("volume_unavailable", 503, "The volume that this needs is absent or failing.")
+REPLICATION_DEGRADED = declare(
+    "replication_degraded",
+    503,
+    "Fewer volumes take writes than the pool wants copies. See `stowd volume list`.",
+)
 WRITE_EXPIRED = declare("write_expired", 503, "The write reached the catalog too late. Try again.")
 NO_ROOM = declare("no_room", 507, "No volume has room. Add a volume or free space.")
+
+# A job goes on with its other work after these, and this work waits.
+VOLUME_FAULTS = (VOLUME_UNAVAILABLE, NO_ROOM, REPLICATION_DEGRADED)

@@ -12,3 +12,8 @@ def new_id() -> bytes:
     The time keeps inserts at the end of an index and lets the catalog refuse an id that is too old.
     """
     return (time.time_ns() // 1_000_000).to_bytes(6) + os.urandom(10)
+
+
+def split_ids(packed: bytes) -> list[bytes]:
+    """Lists of ids travel as one value, the ids one after another."""
+    return [packed[at : at + ID_BYTES] for at in range(0, len(packed), ID_BYTES)]

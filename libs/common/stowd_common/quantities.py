@@ -36,3 +36,10 @@ def parse_size(text: str) -> int:
         return humanfriendly.parse_size(spelled_out)
     except humanfriendly.InvalidSize:
         raise ValueError(f"{text!r} is not a size such as 500MB or 10GiB.") from None
+
+
+def parse_rate(text: str) -> int:
+    """Read bytes a second: `20MB/s` or `20 mb`. Raises ValueError."""
+    if not (rate := parse_size(re.sub(r"\s*/\s*s(ec)?\s*$", "", text, flags=re.IGNORECASE))):
+        raise ValueError("The rate must be more than zero.")
+    return rate

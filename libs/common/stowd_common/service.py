@@ -6,13 +6,16 @@ import gc
 import logging
 import resource
 import signal
+import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 
 import aiofastnet
 import uvloop
 
+from stowd_common.errors import RestartError
 from stowd_common.logs import json_logs
 from stowd_common.settings import Settings
+from stowd_common.watchdog import keep_feeding_watchdog
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +29,11 @@ def run_service(name: str, service: Service, settings: Settings) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     new_loop = aiofastnet.loop_factory(uvloop.new_event_loop)
     with json_logs(name, settings.log_level), asyncio.Runner(loop_factory=new_loop) as runner:
-        runner.run(_serve(service, settings))
+        try:
+            runner.run(_serve(service, settings))
+        except* RestartError as errors:
+            log.critical("Ending, to be restarted: %s", errors.exceptions[0])
+            sys.exit(1)
 
 
 async def _serve(service: Service, settings: Settings) -> None:
@@ -44,7 +51,7 @@ async def _serve(service: Service, settings: Settings) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop)
     with contextlib.suppress(asyncio.CancelledError):
-        async with service(settings):
+        async with background(keep_feeding_watchdog(settings.watchdog)), service(settings):
             started = True
             # What start-up made lives for ever, and requests make little cyclic garbage.
             gc.freeze()

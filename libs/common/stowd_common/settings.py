@@ -12,6 +12,8 @@ from typing import Annotated
 import click
 import platformdirs
 
+from stowd_common.quantities import parse_duration, parse_rate
+
 SERVICES = ("api", "gateway", "worker")
 
 _PORTS = click.IntRange(1, 65535 - 9)
@@ -41,6 +43,14 @@ class Settings:
     token_ttl: Annotated[timedelta, "Lifetime of an admission token."] = timedelta(minutes=5)
     upload_expiry: Annotated[timedelta, "When an abandoned upload is removed."] = timedelta(days=7)
     job_lease: Annotated[timedelta, "How long a silent worker keeps its job."] = timedelta(seconds=30)
+    gc_grace: Annotated[timedelta, "How long a deleted object can be undeleted.", parse_duration] = timedelta(
+        hours=24
+    )
+    gc_interval: Annotated[timedelta, "Pause between runs of GC."] = timedelta(minutes=10)
+    scrub_rate: Annotated[int, "Bytes a second that the background scrub reads.", parse_rate] = 20_000_000
+    scrub_interval: Annotated[timedelta, "Pause between passes of the scrub."] = timedelta(hours=6)
+    retention_interval: Annotated[timedelta, "Pause between runs of retention."] = timedelta(hours=1)
+    watchdog: Annotated[timedelta, "How long a service may hang before it exits."] = timedelta(seconds=30)
     log_level: Annotated[str, "Least severe level that is logged.", _LOG_LEVELS] = "info"
 
     @property

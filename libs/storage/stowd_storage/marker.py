@@ -1,10 +1,12 @@
 """A volume's marker, which says whose bytes the directory holds."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import NamedTuple
 
 import orjson
+import psutil
 
 from stowd_common.durable import sync_directory, write_durably
 from stowd_common.errors import SetupError
@@ -34,6 +36,36 @@ def read_marker(root: bytes) -> Identity | None:
         os.close(descriptor)
 
 
+def check_place(path: Path, mount: Path | None) -> None:
+    """Refuse a directory that may be an unmounted disk's mount point, or that holds someone's files."""
+    if not path.is_dir():
+        raise SetupError(f"{path} is not a directory. Mount the disk there, or create it.")
+    # Bind mounts and subvolumes defeat a comparison of device numbers, so ask the kernel's table.
+    mounted = {Path(partition.mountpoint) for partition in psutil.disk_partitions(all=True)}
+    actual = next((place for place in (path, *path.parents) if place in mounted), Path("/"))
+    if mount is None and actual != path:
+        raise SetupError(
+            f"{path} is not a mount point: it lies on the file system at {actual}. Mount the disk first or, "
+            f"if that file system is meant, pass --mount {shlex.quote(str(actual))}."
+        )
+    if mount is not None and actual != mount:
+        raise SetupError(
+            f"{path} lies on the file system at {actual}, not on one at {mount}. Is the disk mounted?"
+        )
+    if read_marker(os.fsencode(path)) is None:
+        own = {os.fsdecode(name[1:]) for name in (layout.SEGMENTS, layout.TRASH)}
+        # An interrupted marking leaves empty directories. Files in them are a volume that lost its marker.
+        if any(
+            child.name != "lost+found" and (child.name not in own or _holds_files(child))
+            for child in path.iterdir()
+        ):
+            raise SetupError(f"{path} is not empty. A new volume needs a directory of its own.")
+
+
+def _holds_files(directory: Path) -> bool:
+    return any(names for _, _, names in os.walk(directory))
+
+
 def mark_volume(path: Path, cluster_id: bytes) -> Identity:
     """Make `path` a volume of the cluster, unless it is one. Only an operator's command calls this."""
     root = os.fsencode(path)
@@ -43,7 +75,7 @@ def mark_volume(path: Path, cluster_id: bytes) -> Identity:
         return identity
     identity = Identity(cluster_id, new_id())
     path.mkdir(mode=0o700, exist_ok=True)
-    directories = [root + layout.SEGMENTS, *layout.segment_directories(root)]
+    directories = [root + layout.TRASH, root + layout.SEGMENTS, *layout.segment_directories(root)]
     for directory in directories:
         os.makedirs(directory, mode=0o700, exist_ok=True)
     # The marker comes last: where it exists, so does every directory.

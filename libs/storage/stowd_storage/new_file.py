@@ -1,6 +1,5 @@
 """Writing one file from start to end, and making it durable."""
 
-import contextlib
 import fcntl
 import mmap
 import os
@@ -24,6 +23,15 @@ class _Staging(threading.local):
 _staging = _Staging()
 
 
+def go_direct(descriptor: int) -> bool:
+    """Bypass the page cache, on a file system that can."""
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
+    except OSError:
+        return False
+    return True
+
+
 class NewFile:
     """Blocks. One thread at a time may use it."""
 
@@ -32,9 +40,7 @@ class NewFile:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         self._unaligned_tail = b""
         if direct:
-            # Some file systems have no direct I/O; the page cache is slower there, and as safe.
-            with contextlib.suppress(OSError):
-                fcntl.fcntl(self._descriptor, fcntl.F_SETFL, os.O_DIRECT)
+            go_direct(self._descriptor)
 
     def append(self, pieces: Iterable[Bytes]) -> None:
         staging, filled = _staging.view, 0

@@ -1,32 +1,25 @@
 """Verified reads of a blob."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Sequence
-
-from prometheus_client import Counter
 
 from stowd_common.errors import DAMAGED, VOLUME_UNAVAILABLE, StowdError
 from stowd_common.locations import LOCATION, Location
+from stowd_storage.page_cache import MAX_BLOCKS_PER_READ
 from stowd_storage.segment import (
     BLOCK_BYTES,
-    STORED_BLOCK_BYTES,
     Bytes,
     DamageError,
     block_span,
+    trim,
     verify_blocks,
 )
 from stowd_storage.threads import feed_all, in_thread
 from stowd_storage.volumes import Volumes
 
-log = logging.getLogger(__name__)
-
-MAX_BLOCKS_PER_READ = 4
 MAX_RELOCATIONS = 8
-
-_DAMAGED_READS = Counter("stowd_damaged_reads", "Reads of a copy that was missing, short or corrupt")
-# Shared by all readers on the event loop: a stalled one holds no buffer, and this one stays in cache.
-_scratch = memoryview(bytearray(MAX_BLOCKS_PER_READ * STORED_BLOCK_BYTES))
+# Hashing this much costs less than handing it to a thread.
+INLINE_FEED_BYTES = 32_768
 
 Locate = Callable[[int], Awaitable[bytes]]
 """Asks the catalog for the blob's locations from a position on."""
@@ -54,25 +47,30 @@ class BlobReader:
                 try:
                     if not (volume := self._volumes.by_id.get(volume_id)):
                         raise StowdError(VOLUME_UNAVAILABLE if volume_id else DAMAGED)
-                    stored = _scratch[:span]
-                    if keep or not volume.read_cached(copy_id, offset, stored):
+                    if keep or (stored := volume.read_cached(copy_id, offset, span)) is None:
                         ahead = wanted - count
                         stored = memoryview(await in_thread(volume.read, copy_id, offset, span, ahead=ahead))
                     payloads = verify_blocks(segment_id, offset, stored)
-                except (DamageError, StowdError) as error:
-                    failure = (copy_id, error)
+                except DamageError as error:
+                    failure = failure or StowdError(DAMAGED)
+                    self._volumes.suspect(copy_id, error)
+                    continue
+                except StowdError as error:
+                    failure = error
                     continue
                 self._position += count
                 self.remaining -= count
-                return _trim(payloads, start % BLOCK_BYTES, count)
+                return trim(payloads, start % BLOCK_BYTES, count)
             # A location is only a hint: this page may have ended, or the bytes may have moved.
             self._locations = list(LOCATION.iter_unpack(await self._locate(position)))
             if not self._locations or (failure and set(copies) <= set(self._locations)):
                 break
-        raise _explain(failure)
+        raise failure or StowdError(DAMAGED, "The catalog lists no place for these bytes.")
 
     async def feed(self, updates: Sequence[Callable[[Bytes], object]]) -> None:
         """Pass all remaining bytes to each of `updates`, in a thread, while the next are read."""
+        while 0 < self.remaining <= INLINE_FEED_BYTES:
+            feed_all(updates, await self.read(1))
         fed: asyncio.Future[None] | None = None
         while self.remaining:
             payloads = await self.read(MAX_BLOCKS_PER_READ, keep=True)
@@ -81,22 +79,3 @@ class BlobReader:
             fed = in_thread(feed_all, updates, payloads)
         if fed:
             await fed
-
-
-def _trim(payloads: list[memoryview], skip: int, count: int) -> list[memoryview]:
-    if end := (skip + count) % BLOCK_BYTES:
-        payloads[-1] = payloads[-1][:end]
-    if skip:
-        payloads[0] = payloads[0][skip:]
-    return payloads
-
-
-def _explain(failure: tuple[bytes, DamageError | StowdError] | None) -> StowdError:
-    if failure is None:
-        return StowdError(DAMAGED, "The catalog lists no place for these bytes.")
-    copy_id, error = failure
-    if isinstance(error, StowdError):
-        return error
-    _DAMAGED_READS.inc()
-    log.error("Copy %s is damaged: %s", copy_id.hex(), error)
-    return StowdError(DAMAGED)

@@ -1,6 +1,7 @@
 """The segment format, with no I/O. docs/segment-format.md describes it."""
 
 import struct
+from collections.abc import Callable, Iterator
 
 from xxhash import xxh3_64, xxh3_64_digest, xxh3_64_intdigest
 
@@ -8,6 +9,8 @@ from stowd_common.limits import KIB, MIB
 from stowd_common.rpc.segment_pb2 import Run, Trailer
 
 Bytes = bytes | bytearray | memoryview
+Span = tuple[int, int]
+"""A start and a stop."""
 
 MAGIC = b"STOWDSEG"
 VERSION = 1
@@ -17,6 +20,8 @@ FOOTER = struct.Struct(">II")
 """The lengths of the padding and of the trailer. A checksum follows."""
 
 CHECKSUM_BYTES = 8
+_FOOT_BYTES = FOOTER.size + CHECKSUM_BYTES
+MAX_TAIL_BYTES = 8 * MIB
 SEAL = bytes(16)
 """Room for an encrypted block's authentication tag."""
 BLOCK_BYTES = 256 * KIB
@@ -37,17 +42,26 @@ def _seed(segment_id: bytes, offset: int) -> int:
     return xxh3_64_intdigest(segment_id, offset)
 
 
+def header(segment_id: bytes) -> bytes:
+    return HEADER.pack(MAGIC, VERSION, segment_id)
+
+
+def passes_checksum(segment_id: bytes, offset: int, stored: memoryview) -> bool:
+    """For a block or the tail, as it lies at `offset`."""
+    return xxh3_64_digest(stored[:-CHECKSUM_BYTES], _seed(segment_id, offset)) == stored[-CHECKSUM_BYTES:]
+
+
 class SegmentEncoder:
     """Turns runs of payload into the pieces of a file, without copying the payload."""
 
     def __init__(self, segment_id: bytes) -> None:
         self._id = segment_id
-        self._pieces: list[Bytes] = [HEADER.pack(MAGIC, VERSION, segment_id)]
+        self._pieces: list[Bytes] = [header(segment_id)]
         self._trailer = Trailer()
         self._checksum = xxh3_64()
         self._block_size = 0
         self._run_offset = self.size = HEADER.size
-        self.run_size = 0
+        self.payload = self.run_size = 0
 
     def feed(self, data: Bytes) -> None:
         """Add payload to the open run."""
@@ -72,11 +86,13 @@ class SegmentEncoder:
             self._end_block()
         run.offset, run.size = self._run_offset, self.run_size
         self._trailer.runs.append(run)
+        self.payload += self.run_size
         self._run_offset, self.run_size = self.size, 0
 
     def finish(self) -> None:
         trailer = self._trailer.SerializeToString()
-        padding = -(self.size + len(trailer) + FOOTER.size + CHECKSUM_BYTES) % ALIGNMENT
+        assert len(trailer) + ALIGNMENT <= MAX_TAIL_BYTES
+        padding = -(self.size + len(trailer) + _FOOT_BYTES) % ALIGNMENT
         tail = bytes(padding) + trailer + FOOTER.pack(padding, len(trailer))
         self._pieces.append(tail + xxh3_64_digest(tail, _seed(self._id, self.size)))
         self.size += len(tail) + CHECKSUM_BYTES
@@ -105,7 +121,39 @@ def verify_blocks(segment_id: bytes, offset: int, stored: memoryview) -> list[me
     payloads = []
     for at in range(0, len(stored), STORED_BLOCK_BYTES):
         block = stored[at : at + STORED_BLOCK_BYTES]
-        if xxh3_64_digest(block[:-CHECKSUM_BYTES], _seed(segment_id, offset + at)) != block[-CHECKSUM_BYTES:]:
+        if not passes_checksum(segment_id, offset + at, block):
             raise DamageError(f"the block at byte {offset + at} fails its checksum")
         payloads.append(block[:-BLOCK_OVERHEAD])
     return payloads
+
+
+def trim(payloads: list[memoryview], skip: int, count: int) -> list[memoryview]:
+    """Cut whole blocks' payloads down to the `count` bytes that start `skip` into the first."""
+    if end := (skip + count) % BLOCK_BYTES:
+        payloads[-1] = payloads[-1][:end]
+    if skip:
+        payloads[0] = payloads[0][skip:]
+    return payloads
+
+
+def run_blocks(run_offset: int, run_size: int) -> Iterator[Span]:
+    stop = sum(block_span(run_offset, run_size, 0, run_size))
+    return (
+        (start, min(start + STORED_BLOCK_BYTES, stop))
+        for start in range(run_offset, stop, STORED_BLOCK_BYTES)
+    )
+
+
+def read_tail(segment_id: bytes, size: int, read: Callable[[int, int], Bytes]) -> tuple[int, Trailer]:
+    """Where the tail starts, and its trailer. `read` takes a start and a stop in the file."""
+    if size < ALIGNMENT:
+        raise DamageError("the file is cut short")
+    last = read(size - ALIGNMENT, size)
+    padding, length = FOOTER.unpack_from(last, ALIGNMENT - _FOOT_BYTES)
+    start = size - _FOOT_BYTES - length - padding
+    if start < HEADER.size or padding + length > MAX_TAIL_BYTES:
+        raise DamageError("the footer is not valid")
+    tail = memoryview(last)[start - size :] if size - start <= ALIGNMENT else memoryview(read(start, size))
+    if not passes_checksum(segment_id, start, tail):
+        raise DamageError("the trailer fails its checksum")
+    return start, Trailer.FromString(bytes(tail[padding:-_FOOT_BYTES]))

@@ -3,73 +3,155 @@
 import contextlib
 import errno
 import os
+from collections.abc import Iterable, Iterator
 
+from stowd_common.durable import sync_directory
 from stowd_common.errors import NO_ROOM, VOLUME_UNAVAILABLE, StowdError
 from stowd_common.limits import MIB
-from stowd_common.rpc.api_pb2 import VolumeView
+from stowd_common.rpc.api_pb2 import VolumeState, VolumeView
 from stowd_storage import layout
 from stowd_storage.marker import Identity, read_marker
-from stowd_storage.new_file import NewFile
+from stowd_storage.new_file import NewFile, go_direct
 from stowd_storage.page_cache import read_if_cached
 from stowd_storage.segment import DamageError
 
 READ_AHEAD_BYTES = 4 * MIB
 
+# What a file system says of a file that is gone, on a bad sector, or fails its own checksums.
+_DAMAGE = (errno.ENOENT, errno.EIO, errno.EBADMSG, errno.EUCLEAN)
+
 
 class Volume:
+    """Fails with a StowdError when the volume is at fault, and a DamageError when one copy is."""
+
     def __init__(self, cluster_id: bytes, view: VolumeView) -> None:
-        self.id, self.name, self.pool_id = view.id, view.name, view.pool_id
-        self._root = view.path
+        self.id, self.name, self.pool_id, self.read_only = view.id, view.name, view.pool_id, view.read_only
+        self.root = view.path
+        self._reserve_bytes, self._reserve_inodes = view.reserve_bytes, view.reserve_inodes
         self._identity = Identity(cluster_id, view.identity)
 
-    def check_identity(self) -> None:
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Turns the block's OSErrors into errors that name the volume."""
         try:
-            found = read_marker(self._root)
+            yield
         except OSError as error:
-            raise self.failure(error) from error
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise StowdError(
+                    NO_ROOM, f"Volume {self.name} is full. Add a volume or free space."
+                ) from error
+            raise StowdError(VOLUME_UNAVAILABLE, f"Volume {self.name} failed: {error.strerror}.") from error
+
+    def check_identity(self) -> None:
+        with self.blamed():
+            found = read_marker(self.root)
         if found != self._identity:
             state = "holds another volume's marker" if found else "is not mounted, or lost its marker"
             raise StowdError(VOLUME_UNAVAILABLE, f"Volume {self.name} {state}.")
 
-    def failure(self, error: OSError) -> StowdError:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return StowdError(NO_ROOM, f"Volume {self.name} is full. Add a volume or free space.")
-        return StowdError(VOLUME_UNAVAILABLE, f"Volume {self.name} failed: {error.strerror}.")
+    def check_room(self, size: int) -> None:
+        """Refuse a write of `size` bytes that would reach into the reserve."""
+        with self.blamed():
+            space = os.statvfs(self.root)
+        if space.f_bavail * space.f_frsize - size < self._reserve_bytes:
+            short = f"{self._reserve_bytes:,} bytes"
+        elif space.f_files and space.f_favail <= self._reserve_inodes:
+            short = f"{self._reserve_inodes:,} inodes"
+        else:
+            return
+        raise StowdError(
+            NO_ROOM,
+            f"Volume {self.name} has no room above its reserve of {short}. Add a volume or free space.",
+        )
+
+    def probe(self) -> VolumeState:
+        state = VolumeState(volume_id=self.id)
+        try:
+            self.check_identity()
+            with self.blamed():
+                space = os.statvfs(self.root)
+            state.total_bytes, state.free_bytes = (
+                space.f_blocks * space.f_frsize,
+                space.f_bavail * space.f_frsize,
+            )
+            state.free_inodes = space.f_favail
+            self.check_room(0)
+            state.has_room = True
+        except StowdError as error:
+            state.trouble = "" if error.kind is NO_ROOM else error.message
+        return state
 
     def create(self, copy_id: bytes, *, direct: bool) -> NewFile:
         self.check_identity()
-        return NewFile(layout.copy_path(self._root, copy_id), direct=direct)
+        with self.blamed():
+            return NewFile(layout.copy_path(self.root, copy_id), direct=direct)
 
     def seal(self, copy_id: bytes, file: NewFile) -> None:
         """After this the copy is durable, and on this volume rather than one mounted over or under it."""
-        written = file.sync()
-        file.close()
-        self.check_identity()
-        if not os.path.samestat(written, os.stat(layout.copy_path(self._root, copy_id))):
-            raise StowdError(VOLUME_UNAVAILABLE, f"Volume {self.name} was swapped during the write.")
+        with self.blamed():
+            written = file.sync()
+            file.close()
+            self.check_identity()
+            if not os.path.samestat(written, os.stat(layout.copy_path(self.root, copy_id))):
+                raise StowdError(VOLUME_UNAVAILABLE, f"Volume {self.name} was swapped during the write.")
 
-    def read_cached(self, copy_id: bytes, offset: int, into: memoryview) -> bool:
-        return read_if_cached(layout.copy_path(self._root, copy_id), offset, into)
+    def read_cached(self, copy_id: bytes, offset: int, length: int) -> memoryview | None:
+        return read_if_cached(layout.copy_path(self.root, copy_id), offset, length)
 
     def read(self, copy_id: bytes, offset: int, length: int, *, ahead: int = 0) -> bytes:
         """`ahead` says how many of the following bytes will be wanted next."""
-        try:
-            with open(layout.copy_path(self._root, copy_id), "rb", buffering=0) as file:
-                if ahead:
-                    wanted = length + min(ahead, READ_AHEAD_BYTES)
-                    os.posix_fadvise(file.fileno(), offset, wanted, os.POSIX_FADV_WILLNEED)
-                data = os.pread(file.fileno(), length, offset)
-        except OSError as error:
-            # Only a volume that is what it should be can have lost a file.
-            self.check_identity()
-            if error.errno == errno.ENOENT:
-                raise DamageError("the file is missing") from None
-            raise self.failure(error) from error
+        with self._opened(copy_id) as descriptor:
+            if ahead:
+                os.posix_fadvise(
+                    descriptor, offset, length + min(ahead, READ_AHEAD_BYTES), os.POSIX_FADV_WILLNEED
+                )
+            data = os.pread(descriptor, length, offset)
         if len(data) < length:
             raise DamageError("the file is cut short")
         return data
 
-    def remove(self, copy_id: bytes) -> None:
+    def read_from_disk(self, copy_id: bytes, offset: int, into: memoryview) -> int:
+        """Read past the page cache, which may hide a bad disk. Offset, length and buffer are aligned."""
+        with self._opened(copy_id) as descriptor:
+            if not go_direct(descriptor):
+                os.posix_fadvise(descriptor, offset, len(into), os.POSIX_FADV_DONTNEED)
+            return os.preadv(descriptor, (into,), offset)
+
+    def size_of(self, copy_id: bytes) -> int | None:
+        """None if there is no such file."""
+        try:
+            with self._opened(copy_id) as descriptor:
+                return os.fstat(descriptor).st_size
+        except DamageError:
+            return None
+
+    def remove(self, copy_ids: Iterable[bytes]) -> None:
+        """Durably, so that no file comes back after its row has gone."""
+        directories = set()
+        with self.blamed():
+            for copy_id in copy_ids:
+                self.check_identity()
+                path = layout.copy_path(self.root, copy_id)
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(path)
+                directories.add(os.path.dirname(path))
+            for directory in directories:
+                sync_directory(directory)
+        # A file that seemed gone may only have been on a volume that was.
         self.check_identity()
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(layout.copy_path(self._root, copy_id))
+
+    @contextlib.contextmanager
+    def _opened(self, copy_id: bytes) -> Iterator[int]:
+        with self.blamed():
+            try:
+                descriptor = os.open(layout.copy_path(self.root, copy_id), os.O_RDONLY)
+                try:
+                    yield descriptor
+                finally:
+                    os.close(descriptor)
+            except OSError as error:
+                # Only a volume that is what it should be can have lost a file.
+                self.check_identity()
+                if error.errno in _DAMAGE:
+                    raise DamageError(error.strerror) from None
+                raise

@@ -1,6 +1,5 @@
 """The api service."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
@@ -8,20 +7,18 @@ from aiohttp import web
 
 from stowd_api.cluster import Cluster, load_cluster
 from stowd_api.control.app import ControlApi
+from stowd_api.metrics import keep_measuring
 from stowd_api.rpc.admission import Admission
 from stowd_api.rpc.catalog import Catalog
 from stowd_api.rpc.membership import Membership
 from stowd_api.rpc.server import serving
 from stowd_catalog.database import Database
 from stowd_catalog.schema import await_schema
-from stowd_common.errors import StowdError
 from stowd_common.listening import listening, status_port, tls_context
 from stowd_common.service import background, run_service
 from stowd_common.settings import Settings
 from stowd_common.tokens import TokenChecker
 from stowd_common.wire import api_address
-
-PROBE_SECONDS = 1
 
 
 def serve(settings: Settings) -> None:
@@ -58,15 +55,7 @@ async def _running(settings: Settings) -> AsyncIterator[None]:
         async with (
             listening(control, settings.host, settings.control_port, tls),
             serving(api_address(settings), grpc_services(settings, database, cluster)),
-            background(_probe(database)),
+            background(keep_measuring(database)),
         ):
             started = True
             yield
-
-
-async def _probe(database: Database) -> None:
-    """Keeps `reachable` true to the facts while no request comes."""
-    while True:
-        await asyncio.sleep(PROBE_SECONDS)
-        with contextlib.suppress(StowdError):
-            await database.rows("schema_version")

@@ -1,7 +1,7 @@
 """Creating, reading and deleting repositories, for both the gRPC and the control API."""
 
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stowd_catalog.database import Database
 from stowd_common.errors import NO_SUCH_REPOSITORY, REPOSITORY_EXISTS, StowdError
@@ -22,6 +22,9 @@ class Repository(NamedTuple):
     live_bytes: int
     upload_bytes: int
     retired_bytes: int
+    quota_bytes: int | None
+    reserved_bytes: int
+    retention: dict[str, Any] | None
 
 
 async def list_repositories(database: Database) -> list[Repository]:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 
 from stowd_common.listening import listening, status_port, tls_context
-from stowd_common.service import background, run_service
+from stowd_common.service import run_service
 from stowd_common.settings import Settings
 from stowd_common.wire import api_address
 from stowd_gateway.core.api_client import ApiClient
@@ -24,7 +24,7 @@ def serve(settings: Settings) -> None:
 async def _running(settings: Settings) -> AsyncIterator[None]:
     tls = tls_context(settings)
     api = ApiClient(api_address(settings))
-    membership = Membership(api, settings.node)
+    membership = Membership(api, settings)
     files = FilesProtocol(Core(api, membership), settings)
 
     def unready() -> str:
@@ -35,7 +35,7 @@ async def _running(settings: Settings) -> AsyncIterator[None]:
     async with (
         api.channel,
         status_port(settings, "gateway", unready),
-        background(membership.keep_reporting()),
+        membership.reporting(),
         listening(runner, settings.host, settings.port, tls),
     ):
         yield

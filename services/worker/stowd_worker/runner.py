@@ -6,19 +6,25 @@ import logging
 import time
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import Literal
 
 from prometheus_client import Counter
 
-from stowd_catalog.database import Database
-from stowd_common.errors import LEASE_LOST, UNAVAILABLE, StowdError
-from stowd_worker.job import Job, Lease
+from stowd_catalog.database import Database, as_json
+from stowd_common.errors import LEASE_LOST, UNAVAILABLE, RestartError, StowdError
+from stowd_worker.job import Job, Lease, Result
 
 log = logging.getLogger(__name__)
 
-MAX_RUNNING = 4
-POLL_SECONDS = 0.2
+# For each kind, so that long or failing jobs of one kind hold up no other.
+MAX_RUNNING = 3
+POLL_SECONDS = 0.1
 RENEWALS_PER_LEASE = 3
+# A heartbeat also saves progress and notices a cancellation, which people wait for.
+MAX_HEARTBEAT_SECONDS = 0.5
 MAX_BACK_OFF = timedelta(hours=1)
+
+Outcome = Literal["done", "failed", "cancelled", "lost"]
 
 _RUNS = Counter("stowd_job_runs", "Runs of jobs, by how they ended", ["kind", "outcome"])
 
@@ -27,6 +33,8 @@ class Runner:
     def __init__(self, database: Database, jobs: Sequence[Job], worker: str, lease_time: timedelta) -> None:
         self._database, self._worker, self._lease_time = database, worker, lease_time
         self._jobs = {job.kind: job for job in jobs}
+        self._running = dict.fromkeys(self._jobs, 0)
+        self._slot_freed = asyncio.Event()
 
     async def schedule(self) -> None:
         for job in self._jobs.values():
@@ -34,77 +42,93 @@ class Runner:
                 await self._database.rows("schedule_job", kind=job.kind, every=job.every)
 
     async def keep_running(self) -> None:
-        slots = asyncio.Semaphore(MAX_RUNNING)
         async with asyncio.TaskGroup() as group:
-            while await slots.acquire():
+            while True:
                 lease = None
                 with contextlib.suppress(StowdError):
                     lease = await self.claim()
                 if lease:
-                    group.create_task(self.run(lease)).add_done_callback(lambda _: slots.release())
-                else:
-                    slots.release()
-                    await asyncio.sleep(POLL_SECONDS)
+                    self._running[lease.kind] += 1
+                    group.create_task(self._run_in_slot(lease))
+                    continue
+                self._slot_freed.clear()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(POLL_SECONDS):
+                        await self._slot_freed.wait()
 
     async def claim(self) -> Lease | None:
-        row = await self._database.row(
-            "claim_job", kinds=list(self._jobs), lease=self._lease_time, worker=self._worker
-        )
+        kinds = [kind for kind in self._jobs if self._running[kind] < MAX_RUNNING]
+        row = await self._database.row("claim_job", kinds=kinds, lease=self._lease_time, worker=self._worker)
         return Lease(self._database, *row) if row else None
 
-    async def run(self, lease: Lease) -> None:
+    async def run(self, lease: Lease) -> Outcome:
         try:
-            await self._run_while_held(lease)
-            await lease.step("finish_job")
-            outcome = "done"
+            result = await self._run_while_held(lease)
+            await lease.step("finish_job", result=as_json(result))
         except asyncio.CancelledError:
             # Handed back, so that the next worker need not wait out the lease.
             await _requeue(lease, timedelta(), None)
             raise
         except Exception as error:
             if isinstance(error, StowdError) and error.kind is LEASE_LOST:
-                log.warning("Job %d (%s) lost its lease", lease.job_id, lease.kind)
-                outcome = "lost"
-            else:
-                expected = isinstance(error, StowdError)
-                log.error("Job %d (%s) failed: %s", lease.job_id, lease.kind, error, exc_info=not expected)
-                delay = min(timedelta(seconds=2 ** min(lease.attempts - 1, 20)), MAX_BACK_OFF)
-                await _requeue(lease, delay, str(error) if expected else repr(error))
-                outcome = "failed"
-        _RUNS.labels(lease.kind, outcome).inc()
+                return await _why_lost(lease)
+            expected = isinstance(error, StowdError)
+            log.error("Job %d (%s) failed: %s", lease.job_id, lease.kind, error, exc_info=not expected)
+            delay = min(timedelta(seconds=2 ** min(lease.attempts - 1, 20)), MAX_BACK_OFF)
+            await _requeue(
+                lease,
+                min(delay, self._jobs[lease.kind].every or delay),
+                str(error) if expected else repr(error),
+            )
+            return "failed"
+        return "done"
 
-    async def _run_while_held(self, lease: Lease) -> None:
-        tasks = [
+    async def _run_in_slot(self, lease: Lease) -> None:
+        outcome = await self.run(lease)
+        _RUNS.labels(lease.kind, outcome).inc()
+        self._running[lease.kind] -= 1
+        self._slot_freed.set()
+        if outcome == "lost":
+            # The database was there all along, so this process was frozen or starved, and may be again.
+            raise RestartError(f"job {lease.job_id} ({lease.kind}) lost its lease")
+
+    async def _run_while_held(self, lease: Lease) -> Result | None:
+        work, holding = (
             asyncio.create_task(self._jobs[lease.kind].run(lease)),
             asyncio.create_task(self._hold(lease)),
-        ]
+        )
         try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            done.pop().result()
+            await asyncio.wait([work, holding], return_when=asyncio.FIRST_COMPLETED)
+            return (work if work.done() else holding).result()
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            work.cancel()
+            holding.cancel()
+            await asyncio.gather(work, holding, return_exceptions=True)
 
     async def _hold(self, lease: Lease) -> None:
         """Renew the lease, and raise once it is lost or, by this process's clock, must have run out."""
         seconds = self._lease_time.total_seconds()
         held_until = time.monotonic() + seconds
         while True:
-            await asyncio.sleep(seconds / RENEWALS_PER_LEASE)
+            await asyncio.sleep(min(seconds / RENEWALS_PER_LEASE, MAX_HEARTBEAT_SECONDS))
             asked = time.monotonic()
             try:
-                async with asyncio.timeout(held_until - asked):
-                    await lease.step("renew_job", lease=self._lease_time)
+                await lease.step("renew_job", lease=self._lease_time, progress=as_json(lease.progress))
                 held_until = asked + seconds
-            except TimeoutError:
-                raise StowdError(LEASE_LOST) from None
             except StowdError as error:
-                if error.kind is not UNAVAILABLE:
+                if error.kind is not UNAVAILABLE or time.monotonic() > held_until:
                     raise
+
+
+async def _why_lost(lease: Lease) -> Outcome:
+    try:
+        cancelled = await lease.database.rows("was_cancelled", job=lease.job_id, generation=lease.generation)
+    except StowdError:
+        return "failed"
+    return "cancelled" if cancelled else "lost"
 
 
 async def _requeue(lease: Lease, delay: timedelta, error: str | None) -> None:
     # If this fails too, the lease runs out, which comes to the same.
     with contextlib.suppress(StowdError):
-        await lease.step("requeue_job", delay=delay, error=error)
+        await lease.step("requeue_job", delay=delay, error=error, progress=as_json(lease.progress))

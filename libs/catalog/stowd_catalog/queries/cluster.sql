@@ -15,15 +15,29 @@ INSERT INTO keys (id, principal, secret) SELECT %(key_id)s, name, %(secret)s FRO
 SELECT k.secret, p.name, p.admin FROM keys AS k JOIN principals AS p ON p.name = k.principal
 WHERE k.id = %(id)s;
 
--- name: node_volumes
-SELECT id, name, path, identity, pool_id FROM volumes WHERE node = %(node)s ORDER BY id;
+-- name: gateway_report
+SELECT gateway_report(%(name)s, %(round)s::bigint, split_ids(%(pins)s), split_ids(%(writing)s),
+    split_ids(%(reservations)s), split_ids(%(suspects)s), %(volumes)s::jsonb);
 
--- name: add_volume
-INSERT INTO volumes (name, node, path, identity, pool_id)
-SELECT %(name)s, %(node)s, %(path)s, %(identity)s, id FROM pools WHERE name = 'default';
+-- name: record_downloads
+WITH reported AS (
+    SELECT * FROM unnest(split_ids(%(blobs)s), string_to_array(%(ages)s, ',')::float8[]) AS r (id, age)
+), locked AS (
+    SELECT b.id, r.age FROM (SELECT * FROM reported ORDER BY id) AS r
+    CROSS JOIN LATERAL (SELECT id FROM blobs WHERE id = r.id FOR NO KEY UPDATE) AS b
+)
+UPDATE blobs SET downloaded = greatest(downloaded, now() - age * interval '1 second')
+FROM locked WHERE blobs.id = locked.id;
 
--- name: move_volume
-UPDATE volumes SET node = %(node)s, path = %(path)s WHERE identity = %(identity)s RETURNING id;
+-- name: gateway_leaves
+DELETE FROM gateways WHERE name = %(name)s;
 
--- name: any_volume
-SELECT EXISTS (SELECT FROM volumes);
+-- name: begin_round
+-- Harmless at any time, so it needs no lease.
+UPDATE cluster SET round = round + 1 RETURNING round;
+
+-- name: gateways_behind
+SELECT name, seen > now() - %(silence)s FROM gateways WHERE round < %(round)s::bigint;
+
+-- name: copies_being_written
+SELECT coalesce(string_agg(id, ''), '') FROM gateways, unnest(writing) AS id;

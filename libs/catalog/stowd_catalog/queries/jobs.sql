@@ -4,6 +4,9 @@ ON CONFLICT (kind) WHERE every IS NOT NULL DO UPDATE
 SET every = excluded.every,
     due = CASE WHEN jobs.state = 'queued' THEN least(jobs.due, now() + excluded.every) ELSE jobs.due END;
 
+-- name: queue_job
+INSERT INTO jobs (kind, arguments) VALUES (%(kind)s, %(arguments)s::jsonb) RETURNING id;
+
 -- name: claim_job
 UPDATE jobs
 SET state = 'running', due = clock_timestamp() + %(lease)s, generation = generation + 1,
@@ -13,21 +16,60 @@ WHERE id = (
     WHERE state IN ('queued', 'running') AND due <= now() AND kind = ANY (%(kinds)s)
     ORDER BY due LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
 )
-RETURNING id, kind, arguments, generation, (SELECT epoch FROM cluster), attempts;
+RETURNING id, kind, arguments, generation, (SELECT epoch FROM cluster), attempts, every IS NOT NULL,
+    CASE WHEN every IS NULL THEN created ELSE now() END, coalesce(progress, '{}');
 
 -- name: renew_job
-UPDATE jobs SET due = clock_timestamp() + %(lease)s
+UPDATE jobs SET due = clock_timestamp() + %(lease)s, progress = %(progress)s::jsonb
 WHERE id = (SELECT %(job)s::bigint FROM hold_job(%(job)s, %(generation)s, %(epoch)s));
 
 -- name: finish_job
 UPDATE jobs
 SET state = CASE WHEN every IS NULL THEN 'done' ELSE 'queued' END, due = now() + coalesce(every, '0'),
-    attempts = 0, error = NULL, finished = now()
+    attempts = 0, error = NULL, progress = NULL, result = %(result)s::jsonb, finished = now()
 WHERE id = (SELECT %(job)s::bigint FROM hold_job(%(job)s, %(generation)s, %(epoch)s));
 
 -- name: requeue_job
-UPDATE jobs SET state = 'queued', due = now() + %(delay)s, error = %(error)s
+UPDATE jobs SET state = 'queued', due = now() + %(delay)s, error = %(error)s, progress = %(progress)s::jsonb
 WHERE id = (SELECT %(job)s::bigint FROM hold_job(%(job)s, %(generation)s, %(epoch)s));
+
+-- name: was_cancelled
+SELECT FROM jobs WHERE id = %(job)s::bigint AND cancelled_generation >= %(generation)s::bigint;
+
+-- name: cancel_job
+-- A recurring job only skips this run.
+UPDATE jobs
+SET state = CASE WHEN every IS NULL THEN 'cancelled' ELSE 'queued' END, due = now() + coalesce(every, '0'),
+    cancelled_generation = generation, attempts = 0, error = NULL, finished = now()
+WHERE id = %(job)s::bigint AND state IN ('queued', 'running') RETURNING id;
+
+-- name: retry_job
+UPDATE jobs SET state = 'queued', due = now(), attempts = 0, error = NULL
+WHERE id = %(job)s::bigint AND state IN ('queued', 'cancelled') RETURNING id;
+
+-- name: jobs
+SELECT id, kind, arguments, CASE WHEN state = 'queued' AND error IS NOT NULL THEN 'failing' ELSE state END,
+    date_part('epoch', every), attempts, worker, error, progress, result, created,
+    CASE WHEN state = 'queued' THEN due END, finished
+FROM jobs
+WHERE id BETWEEN %(first)s::bigint AND %(last)s::bigint AND (%(ended)s OR state IN ('queued', 'running'))
+ORDER BY id LIMIT %(most)s::integer;
+
+-- name: job_counts
+SELECT kind, count(*), count(error) FROM jobs
+WHERE state IN ('queued', 'running') AND (every IS NULL OR error IS NOT NULL) GROUP BY kind;
+
+-- name: findings
+SELECT id, repository, name, size, detail FROM findings
+WHERE job_id = %(job)s::bigint AND id > %(after)s::bigint ORDER BY id LIMIT %(most)s::integer;
+
+-- name: clear_findings
+DELETE FROM findings WHERE job_id = (SELECT %(job)s::bigint FROM hold_job(%(job)s, %(generation)s, %(epoch)s));
+
+-- name: add_findings
+INSERT INTO findings (job_id, repository, name, size, detail)
+SELECT %(job)s, f.* FROM jsonb_to_recordset(%(findings)s::jsonb) AS f (repository text, name bytea, size bigint, detail text)
+WHERE (SELECT hold_job(%(job)s, %(generation)s, %(epoch)s));
 
 -- name: undigested_blob
 SELECT repository_id, size FROM blobs WHERE id = %(blob)s AND sha256 IS NULL;

@@ -1,5 +1,15 @@
 -- name: create_upload
-SELECT unix_time(create_upload(%(repository)s::bigint, %(id)s, %(name)s, %(metadata)s::json));
+INSERT INTO uploads (id, repository_id, name, principal, metadata)
+SELECT %(id)s, id, %(name)s, %(principal)s, %(metadata)s::json FROM enter_gate_to_write(%(repository)s::bigint)
+RETURNING unix_time(created);
+
+-- name: resolve_part
+SELECT u.principal, p.blob_id, p.size, p.etag, unix_time(p.modified), textsend(p.metadata::text),
+    (SELECT sha256 FROM blobs WHERE id = p.blob_id), (SELECT packed FROM locations(p.blob_id, 0, 16))
+FROM require_repository(%(repository)s::bigint)
+LEFT JOIN uploads AS u
+    ON require_repository AND u.id = %(id)s AND u.repository_id = %(repository)s::bigint AND u.name = %(name)s
+LEFT JOIN parts AS p ON p.upload_id = u.id AND p.number = %(number)s::bigint;
 
 -- name: list_uploads
 SELECT u.id, u.name, textsend(u.metadata::text), unix_time(u.created)

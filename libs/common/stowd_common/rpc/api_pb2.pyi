@@ -71,22 +71,98 @@ Global___Admitted: _TypeAlias = Admitted  # noqa: Y015
 
 @_typing.final
 class Report(_message.Message):
+    """Lists of ids are one value: the ids one after another."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     NODE_FIELD_NUMBER: _builtins.int
+    GATEWAY_FIELD_NUMBER: _builtins.int
+    ROUND_FIELD_NUMBER: _builtins.int
+    PINS_FIELD_NUMBER: _builtins.int
+    WRITING_FIELD_NUMBER: _builtins.int
+    RESERVATIONS_FIELD_NUMBER: _builtins.int
+    SUSPECTS_FIELD_NUMBER: _builtins.int
+    DOWNLOADS_FIELD_NUMBER: _builtins.int
+    DOWNLOAD_AGES_FIELD_NUMBER: _builtins.int
+    VOLUMES_FIELD_NUMBER: _builtins.int
+    LEAVING_FIELD_NUMBER: _builtins.int
     node: _builtins.str
+    gateway: _builtins.str
+    round: _builtins.int
+    """The lists cover every lookup and write that began before the gateway heard of this round."""
+    pins: _builtins.bytes
+    """Blobs that it reads."""
+    writing: _builtins.bytes
+    """Copies that it writes and may yet commit."""
+    reservations: _builtins.bytes
+    """Blobs for which it holds quota."""
+    suspects: _builtins.bytes
+    """Copies that it failed to read."""
+    downloads: _builtins.bytes
+    """Blobs that clients read, and how many seconds ago."""
+    leaving: _builtins.bool
+    """It has drained, and nobody need wait for it."""
+    @_builtins.property
+    def download_ages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def volumes(self) -> _containers.RepeatedCompositeFieldContainer[Global___VolumeState]: ...
     def __init__(
         self,
         *,
         node: _builtins.str = ...,
+        gateway: _builtins.str = ...,
+        round: _builtins.int = ...,
+        pins: _builtins.bytes = ...,
+        writing: _builtins.bytes = ...,
+        reservations: _builtins.bytes = ...,
+        suspects: _builtins.bytes = ...,
+        downloads: _builtins.bytes = ...,
+        download_ages: _abc.Iterable[_builtins.float] | None = ...,
+        volumes: _abc.Iterable[Global___VolumeState] | None = ...,
+        leaving: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["download_ages", b"download_ages", "downloads", b"downloads", "gateway", b"gateway", "leaving", b"leaving", "node", b"node", "pins", b"pins", "reservations", b"reservations", "round", b"round", "suspects", b"suspects", "volumes", b"volumes", "writing", b"writing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Report: _TypeAlias = Report  # noqa: Y015
+
+@_typing.final
+class VolumeState(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VOLUME_ID_FIELD_NUMBER: _builtins.int
+    TROUBLE_FIELD_NUMBER: _builtins.int
+    HAS_ROOM_FIELD_NUMBER: _builtins.int
+    TOTAL_BYTES_FIELD_NUMBER: _builtins.int
+    FREE_BYTES_FIELD_NUMBER: _builtins.int
+    FREE_INODES_FIELD_NUMBER: _builtins.int
+    volume_id: _builtins.int
+    trouble: _builtins.str
+    """Empty if the volume is there."""
+    has_room: _builtins.bool
+    total_bytes: _builtins.int
+    free_bytes: _builtins.int
+    free_inodes: _builtins.int
+    def __init__(
+        self,
+        *,
+        volume_id: _builtins.int = ...,
+        trouble: _builtins.str = ...,
+        has_room: _builtins.bool = ...,
+        total_bytes: _builtins.int = ...,
+        free_bytes: _builtins.int = ...,
+        free_inodes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["free_bytes", b"free_bytes", "free_inodes", b"free_inodes", "has_room", b"has_room", "total_bytes", b"total_bytes", "trouble", b"trouble", "volume_id", b"volume_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___VolumeState: _TypeAlias = VolumeState  # noqa: Y015
 
 @_typing.final
 class ClusterView(_message.Message):
@@ -96,9 +172,11 @@ class ClusterView(_message.Message):
     EPOCH_FIELD_NUMBER: _builtins.int
     TOKEN_PUBLIC_KEY_FIELD_NUMBER: _builtins.int
     VOLUMES_FIELD_NUMBER: _builtins.int
+    ROUND_FIELD_NUMBER: _builtins.int
     cluster_id: _builtins.bytes
     epoch: _builtins.bytes
     token_public_key: _builtins.bytes
+    round: _builtins.int
     @_builtins.property
     def volumes(self) -> _containers.RepeatedCompositeFieldContainer[Global___VolumeView]:
         """The reporting node's volumes."""
@@ -110,10 +188,11 @@ class ClusterView(_message.Message):
         epoch: _builtins.bytes = ...,
         token_public_key: _builtins.bytes = ...,
         volumes: _abc.Iterable[Global___VolumeView] | None = ...,
+        round: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_id", b"cluster_id", "epoch", b"epoch", "token_public_key", b"token_public_key", "volumes", b"volumes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_id", b"cluster_id", "epoch", b"epoch", "round", b"round", "token_public_key", b"token_public_key", "volumes", b"volumes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -128,11 +207,19 @@ class VolumeView(_message.Message):
     PATH_FIELD_NUMBER: _builtins.int
     IDENTITY_FIELD_NUMBER: _builtins.int
     POOL_ID_FIELD_NUMBER: _builtins.int
+    POOL_COPIES_FIELD_NUMBER: _builtins.int
+    READ_ONLY_FIELD_NUMBER: _builtins.int
+    RESERVE_BYTES_FIELD_NUMBER: _builtins.int
+    RESERVE_INODES_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     name: _builtins.str
     path: _builtins.bytes
     identity: _builtins.bytes
     pool_id: _builtins.int
+    pool_copies: _builtins.int
+    read_only: _builtins.bool
+    reserve_bytes: _builtins.int
+    reserve_inodes: _builtins.int
     def __init__(
         self,
         *,
@@ -141,10 +228,14 @@ class VolumeView(_message.Message):
         path: _builtins.bytes = ...,
         identity: _builtins.bytes = ...,
         pool_id: _builtins.int = ...,
+        pool_copies: _builtins.int = ...,
+        read_only: _builtins.bool = ...,
+        reserve_bytes: _builtins.int = ...,
+        reserve_inodes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "identity", b"identity", "name", b"name", "path", b"path", "pool_id", b"pool_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "identity", b"identity", "name", b"name", "path", b"path", "pool_copies", b"pool_copies", "pool_id", b"pool_id", "read_only", b"read_only", "reserve_bytes", b"reserve_bytes", "reserve_inodes", b"reserve_inodes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -318,6 +409,55 @@ class Extents(_message.Message):
 Global___Extents: _TypeAlias = Extents  # noqa: Y015
 
 @_typing.final
+class ReserveRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_FIELD_NUMBER: _builtins.int
+    BLOB_ID_FIELD_NUMBER: _builtins.int
+    WANTED_FIELD_NUMBER: _builtins.int
+    SPARE_FIELD_NUMBER: _builtins.int
+    token: _builtins.bytes
+    blob_id: _builtins.bytes
+    wanted: _builtins.int
+    """In all, for this blob. 0 gives its reservation back."""
+    spare: _builtins.int
+    """This much more, as far as there is room."""
+    def __init__(
+        self,
+        *,
+        token: _builtins.bytes = ...,
+        blob_id: _builtins.bytes = ...,
+        wanted: _builtins.int = ...,
+        spare: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blob_id", b"blob_id", "spare", b"spare", "token", b"token", "wanted", b"wanted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReserveRequest: _TypeAlias = ReserveRequest  # noqa: Y015
+
+@_typing.final
+class Reserved(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIZE_FIELD_NUMBER: _builtins.int
+    size: _builtins.int
+    def __init__(
+        self,
+        *,
+        size: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Reserved: _TypeAlias = Reserved  # noqa: Y015
+
+@_typing.final
 class Batch(_message.Message):
     """One repository's changes, applied in order in one transaction."""
 
@@ -355,9 +495,11 @@ class Segment(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
+    PAYLOAD_FIELD_NUMBER: _builtins.int
     COPIES_FIELD_NUMBER: _builtins.int
     id: _builtins.bytes
     size: _builtins.int
+    payload: _builtins.int
     @_builtins.property
     def copies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Copy]: ...
     def __init__(
@@ -365,11 +507,12 @@ class Segment(_message.Message):
         *,
         id: _builtins.bytes = ...,
         size: _builtins.int = ...,
+        payload: _builtins.int = ...,
         copies: _abc.Iterable[Global___Copy] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["copies", b"copies", "id", b"id", "size", b"size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["copies", b"copies", "id", b"id", "payload", b"payload", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -435,6 +578,7 @@ class Change(_message.Message):
     PARTS_FIELD_NUMBER: _builtins.int
     UPLOAD_ID_FIELD_NUMBER: _builtins.int
     PART_FIELD_NUMBER: _builtins.int
+    RESERVED_FIELD_NUMBER: _builtins.int
     kind: Global___Change.Kind.ValueType
     token: _builtins.bytes
     name: _builtins.bytes
@@ -445,6 +589,8 @@ class Change(_message.Message):
     metadata: _builtins.bytes
     upload_id: _builtins.bytes
     part: _builtins.int
+    reserved: _builtins.bool
+    """Quota was reserved under `blob_id`."""
     @_builtins.property
     def if_match(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """ETags, or "*". An empty list sets no condition."""
@@ -477,10 +623,11 @@ class Change(_message.Message):
         parts: _abc.Iterable[Global___ChosenPart] | None = ...,
         upload_id: _builtins.bytes = ...,
         part: _builtins.int = ...,
+        reserved: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blob_id", b"blob_id", "etag", b"etag", "if_match", b"if_match", "if_none_match", b"if_none_match", "kind", b"kind", "metadata", b"metadata", "name", b"name", "part", b"part", "parts", b"parts", "runs", b"runs", "sha256", b"sha256", "size", b"size", "source", b"source", "token", b"token", "upload_id", b"upload_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blob_id", b"blob_id", "etag", b"etag", "if_match", b"if_match", "if_none_match", b"if_none_match", "kind", b"kind", "metadata", b"metadata", "name", b"name", "part", b"part", "parts", b"parts", "reserved", b"reserved", "runs", b"runs", "sha256", b"sha256", "size", b"size", "source", b"source", "token", b"token", "upload_id", b"upload_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -787,6 +934,34 @@ class ListPartsRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListPartsRequest: _TypeAlias = ListPartsRequest  # noqa: Y015
+
+@_typing.final
+class ResolvePartRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    UPLOAD_ID_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    token: _builtins.bytes
+    name: _builtins.bytes
+    upload_id: _builtins.bytes
+    number: _builtins.int
+    def __init__(
+        self,
+        *,
+        token: _builtins.bytes = ...,
+        name: _builtins.bytes = ...,
+        upload_id: _builtins.bytes = ...,
+        number: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "number", b"number", "token", b"token", "upload_id", b"upload_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResolvePartRequest: _TypeAlias = ResolvePartRequest  # noqa: Y015
 
 @_typing.final
 class Parts(_message.Message):

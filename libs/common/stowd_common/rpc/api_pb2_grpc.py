@@ -207,6 +207,11 @@ class CatalogStub:
                 request_serializer=stowd__common_dot_rpc_dot_api__pb2.ListRequest.SerializeToString,
                 response_deserializer=stowd__common_dot_rpc_dot_api__pb2.Page.FromString,
                 _registered_method=True)
+        self.Reserve = channel.unary_unary(
+                '/stowd.Catalog/Reserve',
+                request_serializer=stowd__common_dot_rpc_dot_api__pb2.ReserveRequest.SerializeToString,
+                response_deserializer=stowd__common_dot_rpc_dot_api__pb2.Reserved.FromString,
+                _registered_method=True)
         self.CreateUpload = channel.unary_unary(
                 '/stowd.Catalog/CreateUpload',
                 request_serializer=stowd__common_dot_rpc_dot_api__pb2.CreateUploadRequest.SerializeToString,
@@ -221,6 +226,11 @@ class CatalogStub:
                 '/stowd.Catalog/ListParts',
                 request_serializer=stowd__common_dot_rpc_dot_api__pb2.ListPartsRequest.SerializeToString,
                 response_deserializer=stowd__common_dot_rpc_dot_api__pb2.Parts.FromString,
+                _registered_method=True)
+        self.ResolvePart = channel.unary_unary(
+                '/stowd.Catalog/ResolvePart',
+                request_serializer=stowd__common_dot_rpc_dot_api__pb2.ResolvePartRequest.SerializeToString,
+                response_deserializer=stowd__common_dot_rpc_dot_api__pb2.Entry.FromString,
                 _registered_method=True)
         self.CreateRepository = channel.unary_unary(
                 '/stowd.Catalog/CreateRepository',
@@ -268,6 +278,12 @@ class CatalogServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Reserve(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def CreateUpload(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -281,6 +297,12 @@ class CatalogServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListParts(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ResolvePart(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -327,6 +349,11 @@ def add_CatalogServicer_to_server(servicer, server):
                     request_deserializer=stowd__common_dot_rpc_dot_api__pb2.ListRequest.FromString,
                     response_serializer=stowd__common_dot_rpc_dot_api__pb2.Page.SerializeToString,
             ),
+            'Reserve': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reserve,
+                    request_deserializer=stowd__common_dot_rpc_dot_api__pb2.ReserveRequest.FromString,
+                    response_serializer=stowd__common_dot_rpc_dot_api__pb2.Reserved.SerializeToString,
+            ),
             'CreateUpload': grpc.unary_unary_rpc_method_handler(
                     servicer.CreateUpload,
                     request_deserializer=stowd__common_dot_rpc_dot_api__pb2.CreateUploadRequest.FromString,
@@ -341,6 +368,11 @@ def add_CatalogServicer_to_server(servicer, server):
                     servicer.ListParts,
                     request_deserializer=stowd__common_dot_rpc_dot_api__pb2.ListPartsRequest.FromString,
                     response_serializer=stowd__common_dot_rpc_dot_api__pb2.Parts.SerializeToString,
+            ),
+            'ResolvePart': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResolvePart,
+                    request_deserializer=stowd__common_dot_rpc_dot_api__pb2.ResolvePartRequest.FromString,
+                    response_serializer=stowd__common_dot_rpc_dot_api__pb2.Entry.SerializeToString,
             ),
             'CreateRepository': grpc.unary_unary_rpc_method_handler(
                     servicer.CreateRepository,
@@ -477,6 +509,33 @@ class Catalog:
             _registered_method=True)
 
     @staticmethod
+    def Reserve(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stowd.Catalog/Reserve',
+            stowd__common_dot_rpc_dot_api__pb2.ReserveRequest.SerializeToString,
+            stowd__common_dot_rpc_dot_api__pb2.Reserved.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def CreateUpload(request,
             target,
             options=(),
@@ -547,6 +606,33 @@ class Catalog:
             '/stowd.Catalog/ListParts',
             stowd__common_dot_rpc_dot_api__pb2.ListPartsRequest.SerializeToString,
             stowd__common_dot_rpc_dot_api__pb2.Parts.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ResolvePart(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stowd.Catalog/ResolvePart',
+            stowd__common_dot_rpc_dot_api__pb2.ResolvePartRequest.SerializeToString,
+            stowd__common_dot_rpc_dot_api__pb2.Entry.FromString,
             options,
             channel_credentials,
             insecure,

@@ -94,9 +94,11 @@ class CatalogStub:
     Commit: _grpc.StreamStreamMultiCallable[_api_pb2.Batch, _api_pb2.Verdicts]
     Locate: _grpc.UnaryUnaryMultiCallable[_api_pb2.LocateRequest, _api_pb2.Extents]
     List: _grpc.UnaryUnaryMultiCallable[_api_pb2.ListRequest, _api_pb2.Page]
+    Reserve: _grpc.UnaryUnaryMultiCallable[_api_pb2.ReserveRequest, _api_pb2.Reserved]
     CreateUpload: _grpc.UnaryUnaryMultiCallable[_api_pb2.CreateUploadRequest, _api_pb2.Upload]
     ListUploads: _grpc.UnaryUnaryMultiCallable[_api_pb2.ListUploadsRequest, _api_pb2.Uploads]
     ListParts: _grpc.UnaryUnaryMultiCallable[_api_pb2.ListPartsRequest, _api_pb2.Parts]
+    ResolvePart: _grpc.UnaryUnaryMultiCallable[_api_pb2.ResolvePartRequest, _api_pb2.Entry]
     CreateRepository: _grpc.UnaryUnaryMultiCallable[_api_pb2.CreateRepositoryRequest, _api_pb2.Nothing]
     DeleteRepository: _grpc.UnaryUnaryMultiCallable[_api_pb2.TokenOnly, _api_pb2.Nothing]
     ListRepositories: _grpc.UnaryUnaryMultiCallable[_api_pb2.TokenOnly, _api_pb2.Repositories]
@@ -111,9 +113,11 @@ class CatalogAsyncStub(CatalogStub):
     Commit: _aio.StreamStreamMultiCallable[_api_pb2.Batch, _api_pb2.Verdicts]  # type: ignore[assignment]
     Locate: _aio.UnaryUnaryMultiCallable[_api_pb2.LocateRequest, _api_pb2.Extents]  # type: ignore[assignment]
     List: _aio.UnaryUnaryMultiCallable[_api_pb2.ListRequest, _api_pb2.Page]  # type: ignore[assignment]
+    Reserve: _aio.UnaryUnaryMultiCallable[_api_pb2.ReserveRequest, _api_pb2.Reserved]  # type: ignore[assignment]
     CreateUpload: _aio.UnaryUnaryMultiCallable[_api_pb2.CreateUploadRequest, _api_pb2.Upload]  # type: ignore[assignment]
     ListUploads: _aio.UnaryUnaryMultiCallable[_api_pb2.ListUploadsRequest, _api_pb2.Uploads]  # type: ignore[assignment]
     ListParts: _aio.UnaryUnaryMultiCallable[_api_pb2.ListPartsRequest, _api_pb2.Parts]  # type: ignore[assignment]
+    ResolvePart: _aio.UnaryUnaryMultiCallable[_api_pb2.ResolvePartRequest, _api_pb2.Entry]  # type: ignore[assignment]
     CreateRepository: _aio.UnaryUnaryMultiCallable[_api_pb2.CreateRepositoryRequest, _api_pb2.Nothing]  # type: ignore[assignment]
     DeleteRepository: _aio.UnaryUnaryMultiCallable[_api_pb2.TokenOnly, _api_pb2.Nothing]  # type: ignore[assignment]
     ListRepositories: _aio.UnaryUnaryMultiCallable[_api_pb2.TokenOnly, _api_pb2.Repositories]  # type: ignore[assignment]
@@ -151,6 +155,13 @@ class CatalogServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_api_pb2.Page, _abc.Awaitable[_api_pb2.Page]]: ...
 
     @_abc_1.abstractmethod
+    def Reserve(
+        self,
+        request: _api_pb2.ReserveRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_api_pb2.Reserved, _abc.Awaitable[_api_pb2.Reserved]]: ...
+
+    @_abc_1.abstractmethod
     def CreateUpload(
         self,
         request: _api_pb2.CreateUploadRequest,
@@ -170,6 +181,13 @@ class CatalogServicer(metaclass=_abc_1.ABCMeta):
         request: _api_pb2.ListPartsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_api_pb2.Parts, _abc.Awaitable[_api_pb2.Parts]]: ...
+
+    @_abc_1.abstractmethod
+    def ResolvePart(
+        self,
+        request: _api_pb2.ResolvePartRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_api_pb2.Entry, _abc.Awaitable[_api_pb2.Entry]]: ...
 
     @_abc_1.abstractmethod
     def CreateRepository(

@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 from pydantic import TypeAdapter, ValidationError
 
 from stowd_api.cluster import Cluster
-from stowd_api.control import openapi, repos
+from stowd_api.control import jobs, openapi, repos, retention, retired, upkeep, volumes
 from stowd_api.control.routes import Call, Route
 from stowd_api.keys import find_key
 from stowd_catalog.database import Database
@@ -27,7 +27,9 @@ from stowd_common.settings import Settings
 
 log = logging.getLogger(__name__)
 
-ROUTES = [*repos.routes.all]
+ROUTES = [
+    route for module in (repos, retired, retention, volumes, upkeep, jobs) for route in module.routes.all
+]
 MAX_BODY_BYTES = MIB
 
 _FROM_AIOHTTP = {
@@ -104,11 +106,14 @@ class ControlApi:
             client_url = request.url.origin().with_port(self._settings.port)
         except ValueError:
             raise StowdError(errors.INVALID_REQUEST, "The Host header is not a host and port.") from None
-        return Call(self._database, key.principal, str(client_url))
+        return Call(self._database, self._cluster.id, key.principal, str(client_url))
 
     async def _arguments(self, route: Route, request: web.Request) -> dict[str, Any]:
-        arguments: dict[str, Any] = dict(request.match_info)
         try:
+            arguments: dict[str, Any] = {
+                name: TypeAdapter(route.types[name]).validate_python(text)
+                for name, text in request.match_info.items()
+            }
             if "query" in route.types:
                 arguments["query"] = route.types["query"].model_validate(dict(request.query))
             if "body" in route.types:
@@ -119,7 +124,7 @@ class ControlApi:
             raise StowdError(errors.IDLE_TIMEOUT) from None
         except ValidationError as error:
             faults = (
-                f"{'.'.join(map(str, fault['loc'])) or 'body'}: {fault['msg']}." for fault in error.errors()
+                f"{'.'.join(map(str, fault['loc'])) or 'input'}: {fault['msg']}." for fault in error.errors()
             )
             raise StowdError(errors.INVALID_REQUEST, " ".join(faults)) from None
         return arguments

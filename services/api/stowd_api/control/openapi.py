@@ -66,7 +66,7 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
 
 def _parameters(route: Route) -> list[dict[str, Any]]:
     parameters = [
-        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        {"name": name, "in": "path", "required": True, "schema": TypeAdapter(route.types[name]).json_schema()}
         for name in re.findall(r"{(\w+)}", route.path)
     ]
     if "query" in route.types:

@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 from pydantic import StringConstraints
 
 from stowd_api import repositories
-from stowd_api.control.routes import Call, Model, Routes
+from stowd_api.control.routes import Call, Count, Model, Routes, Text
 
 routes = Routes()
 
-Description = Annotated[str, StringConstraints(max_length=1000, pattern=r"^[^\x00]*$")]
+Description = Annotated[Text, StringConstraints(max_length=1000)]
 
 
 class NewRepository(Model):
@@ -24,6 +24,8 @@ class RepositoryChanges(Model):
     description: Description | None = None
     read_only: bool | None = None
     """Refuse uploads and deletes."""
+    quota_bytes: Count | None = None
+    """Null lifts the quota."""
 
 
 class Deletion(Model):
@@ -44,12 +46,16 @@ class Repository(Model):
     """In the parts of open uploads."""
     retired_bytes: int
     """Deleted or overwritten, and not yet freed."""
+    reserved_bytes: int
+    """Held for uploads under way."""
+    quota_bytes: int | None
+    """Bounds the four counts above, together."""
     url: str
 
 
 def _shown(call: Call, found: repositories.Repository) -> Repository:
     fields = found._asdict()
-    del fields["id"]
+    del fields["id"], fields["retention"]
     return Repository(**fields, url=f"{call.client_url}/{found.name}")
 
 
@@ -76,7 +82,8 @@ async def show_repo(call: Call, name: str) -> Repository:
 async def set_repo(call: Call, name: str, body: RepositoryChanges) -> Repository:
     """Change the settings that are given."""
     found = await repositories.find_repository(call.database, name)
-    await call.database.rows("set_repository", name=found.name, **body.model_dump())
+    sets_quota = "quota_bytes" in body.model_fields_set
+    await call.database.rows("set_repository", name=found.name, sets_quota=sets_quota, **body.model_dump())
     return await show_repo(call, name)
 
 

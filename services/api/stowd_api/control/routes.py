@@ -1,22 +1,39 @@
 """Declaring an operation once, for both the server and the OpenAPI document."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import Any, TypeVar, get_type_hints
+from typing import Annotated, Any, Self, TypeVar, get_type_hints
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from stowd_catalog.database import Database
+
+Count = Annotated[int, Field(ge=0, lt=1 << 63)]
+Seconds = Annotated[float, Field(ge=0, le=100 * 365 * 86400)]
+Text = Annotated[str, StringConstraints(max_length=4096, pattern=r"^[^\x00]*$")]
+
+PAGE_ITEMS = 1000
 
 
 class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, validate_default=True)
 
+    @classmethod
+    def of_row(cls, row: Sequence[object]) -> Self:
+        """From a query's row, which has the fields in order."""
+        return cls.model_validate(dict(zip(cls.model_fields, row, strict=True)))
+
+
+class After(Model):
+    after: Count = 0
+    """The last id of the page before. A page has up to 1,000 items."""
+
 
 @dataclass(frozen=True)
 class Call:
     database: Database
+    cluster_id: bytes
     principal: str
     client_url: str
     """The client port, under the host name by which the caller reached this api."""
@@ -44,7 +61,9 @@ class Routes:
         self, method: str, path: str, status: HTTPStatus = HTTPStatus.OK
     ) -> Callable[[_Handler], _Handler]:
         def register(handler: _Handler) -> _Handler:
-            self.all.append(Route(method, path, status, handler, get_type_hints(handler)))
+            self.all.append(
+                Route(method, path, status, handler, get_type_hints(handler, include_extras=True))
+            )
             return handler
 
         return register

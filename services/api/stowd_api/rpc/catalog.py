@@ -4,12 +4,14 @@ from stowd_api import repositories
 from stowd_api.rpc.commits import batch_json, batch_repository
 from stowd_api.rpc.pages import list_page
 from stowd_catalog.database import Database
-from stowd_common.errors import ACCESS_DENIED, NO_SUCH_ENTRY, NO_SUCH_UPLOAD, StowdError
+from stowd_common.errors import ACCESS_DENIED, NO_SUCH_ENTRY, NO_SUCH_PART, NO_SUCH_UPLOAD, StowdError
 from stowd_common.ids import new_id
 from stowd_common.limits import MAX_PARTS
 from stowd_common.rights import Right
 from stowd_common.rpc import api_pb2 as pb
 from stowd_common.tokens import TokenChecker, require
+
+_ENTRY_FIELDS = ("blob_id", "size", "etag", "modified", "metadata", "sha256", "locations")
 
 
 class Catalog:
@@ -71,6 +73,16 @@ class Catalog:
     async def List(self, request: pb.ListRequest) -> pb.Page:
         return await list_page(self._database, self._repository(request.token, Right.LIST), request)
 
+    async def Reserve(self, request: pb.ReserveRequest) -> pb.Reserved:
+        (size,) = await self._database.one(
+            "reserve",
+            repository=self._repository(request.token, Right.WRITE),
+            blob=request.blob_id,
+            wanted=request.wanted,
+            spare=request.spare,
+        )
+        return pb.Reserved(size=size)
+
     async def CreateUpload(self, request: pb.CreateUploadRequest) -> pb.Upload:
         upload = pb.Upload(id=new_id(), name=request.name, metadata=request.metadata)
         (upload.created,) = await self._database.one(
@@ -78,6 +90,7 @@ class Catalog:
             repository=self._repository(request.token, Right.WRITE),
             id=upload.id,
             name=upload.name,
+            principal=self._tokens.check(request.token).principal,
             metadata=upload.metadata.decode(),
         )
         return upload
@@ -119,6 +132,22 @@ class Catalog:
                 for number, size, etag, metadata, modified in parts or ()
             ],
         )
+
+    async def ResolvePart(self, request: pb.ResolvePartRequest) -> pb.Entry:
+        owner, *fields = await self._database.one(
+            "resolve_part",
+            repository=self._repository(request.token, Right.READ),
+            id=request.upload_id,
+            name=request.name,
+            number=request.number,
+        )
+        if owner is None:
+            raise StowdError(NO_SUCH_UPLOAD)
+        if owner != self._tokens.check(request.token).principal:
+            raise StowdError(ACCESS_DENIED, "Only whoever began an upload may read its parts.")
+        if fields[0] is None:
+            raise StowdError(NO_SUCH_PART)
+        return pb.Entry(**dict(zip(_ENTRY_FIELDS, fields, strict=True)))
 
     async def CreateRepository(self, request: pb.CreateRepositoryRequest) -> pb.Nothing:
         claims = self._tokens.check(request.token)

@@ -1,7 +1,6 @@
 """Checking a batch's tokens, and writing it as the JSON that `commit_batch` takes."""
 
-import orjson
-
+from stowd_catalog.database import as_json
 from stowd_common.errors import ACCESS_DENIED, StowdError
 from stowd_common.rights import Right
 from stowd_common.rpc import api_pb2 as pb
@@ -23,33 +22,40 @@ def batch_json(tokens: TokenChecker, batch: pb.Batch) -> str:
     changes: list[dict[str, object]] = []
     runs: list[dict[str, object]] = []
     for change in batch.changes:
-        item: dict[str, object] = {"kind": _KIND_NAMES[change.kind], "name": _bytea(change.name)}
+        item: dict[str, object] = {"kind": _KIND_NAMES[change.kind], "name": change.name}
         if change.if_match:
             item["if_match"] = list(change.if_match)
         if change.if_none_match:
             item["if_none_match"] = list(change.if_none_match)
         if change.upload_id:
-            item["upload_id"], item["part"] = _bytea(change.upload_id), change.part
+            item["upload_id"], item["part"] = change.upload_id, change.part
         if change.blob_id:
             _describe_blob(tokens, change, item, runs)
         changes.append(item)
-    segments = [{"id": _bytea(segment.id), "size": segment.size} for segment in batch.segments]
+    segments = [
+        {"id": segment.id, "size": segment.size, "payload": segment.payload} for segment in batch.segments
+    ]
     copies = [
-        {"id": _bytea(copy.id), "segment_id": _bytea(segment.id), "volume_id": copy.volume_id}
+        {"id": copy.id, "segment_id": segment.id, "volume_id": copy.volume_id}
         for segment in batch.segments
         for copy in segment.copies
     ]
-    return orjson.dumps({"changes": changes, "runs": runs, "segments": segments, "copies": copies}).decode()
+    document: dict[str, object] = {"changes": changes, "runs": runs, "segments": segments, "copies": copies}
+    if any("source" in item or "parts" in item for item in changes):
+        document["splices"] = True
+    return as_json(document)
 
 
 def _describe_blob(
     tokens: TokenChecker, change: pb.Change, item: dict[str, object], runs: list[dict[str, object]]
 ) -> None:
-    blob_id = item["blob_id"] = _bytea(change.blob_id)
+    blob_id = item["blob_id"] = change.blob_id
     size = item["size"] = change.size
     item["etag"], item["metadata"] = change.etag, change.metadata.decode()
+    if change.reserved:
+        item["reserved"] = True
     if sha256 := change.sha256:
-        item["sha256"] = _bytea(sha256)
+        item["sha256"] = sha256
     if change.kind == pb.Change.COMPLETE_UPLOAD:
         item["parts"] = [{"number": part.number, "etag": part.etag} for part in change.parts]
     elif change.HasField("source"):
@@ -57,14 +63,14 @@ def _describe_blob(
         repository_id = require(tokens.check(source.token), Right.READ)
         item["source"] = {
             "repository_id": repository_id,
-            "blob_id": _bytea(source.blob_id),
+            "blob_id": source.blob_id,
             "start": source.start,
         }
     else:
         stop = 0
         for run in change.runs:
             stop += run.size
-            segment_id = _bytea(run.segment_id)
+            segment_id = run.segment_id
             runs.append(
                 {
                     "blob_id": blob_id,
@@ -75,7 +81,3 @@ def _describe_blob(
                 }
             )
         assert stop == size, "a blob's runs must add up to its size"
-
-
-def _bytea(value: bytes) -> str:
-    return "\\x" + value.hex()

@@ -10,6 +10,7 @@ from stowd_common.names import check_entry_name
 from stowd_common.rights import Right
 from stowd_common.rpc import api_pb2 as pb
 from stowd_common.rpc.segment_pb2 import Run
+from stowd_gateway.core.activity import PinnedReader
 from stowd_gateway.core.admission import Ticket
 from stowd_gateway.core.model import (
     UNCONDITIONAL,
@@ -24,7 +25,6 @@ from stowd_gateway.core.model import (
     Upload,
 )
 from stowd_gateway.core.transfers import Transfers
-from stowd_storage.reading import BlobReader
 
 
 class Access:
@@ -55,13 +55,20 @@ class Access:
         check_entry_name(name)
         return await self._ticket.use(Right.READ, self._transfers.resolver.resolve, name)
 
-    def read(self, entry: Entry, start: int, length: int) -> BlobReader:
-        """Verified bytes of an entry that this access resolved."""
+    async def resolve_part(self, name: bytes, upload_id: bytes, number: int) -> Entry:
+        """An acknowledged part of one of this principal's open uploads."""
+        request = pb.ResolvePartRequest(name=name, upload_id=upload_id, number=number)
+        with self._transfers.activity.looking_up():
+            return await self._ticket.call(Right.READ, self._api.catalog.ResolvePart, request)
+
+    def read(self, entry: Entry, start: int, length: int) -> PinnedReader:
+        """Verified bytes of what this access resolved. Enter the reader before awaiting anything else."""
         return self._transfers.reader(self._ticket, entry, start, length)
 
     async def digest(self, entry: Entry, start: int, length: int, hashers: Sequence[Hasher]) -> None:
         """Feed stored bytes to `hashers`, off the event loop."""
-        await self.read(entry, start, length).feed([hasher.update for hasher in hashers])
+        with self.read(entry, start, length) as reader:
+            await reader.feed([hasher.update for hasher in hashers])
 
     async def put(self, name: bytes, body: Body, condition: Condition = UNCONDITIONAL) -> int:
         return await self._store(_change(pb.Change.PUT, name, condition), body)

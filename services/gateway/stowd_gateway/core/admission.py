@@ -6,7 +6,14 @@ from typing import Protocol, TypeVar
 
 import grpc
 
-from stowd_common.errors import BAD_PROOF, BAD_TOKEN, NO_SUCH_REPOSITORY, TOKEN_EXPIRED, StowdError
+from stowd_common.errors import (
+    BAD_PROOF,
+    BAD_TOKEN,
+    NO_SUCH_REPOSITORY,
+    QUOTA_EXCEEDED,
+    TOKEN_EXPIRED,
+    StowdError,
+)
 from stowd_common.rpc import api_pb2 as pb
 from stowd_common.rpc.token_pb2 import Claims
 from stowd_common.tokens import require
@@ -39,6 +46,8 @@ class Ticket:
         # Copies of claims that every request reads.
         self.repository_id = self._rights = 0
         self._renew_at = 0.0
+        self.near_quota = False
+        """The quota has refused an upload since this token was issued."""
 
     async def renew(self) -> None:
         admitted = await self._api.call(self._api.admission.Admit, self._request)
@@ -47,7 +56,7 @@ class Ticket:
         if self.verifier not in (b"", admitted.verifier):
             raise StowdError(BAD_PROOF)
         self.token, self.verifier, self.claims = admitted.token, admitted.verifier, claims
-        self.repository_id = claims.repository_id
+        self.repository_id, self.near_quota = claims.repository_id, False
         # A repository's absence is never cached: it may be created at any moment.
         self._rights = claims.rights if claims.repository_id else 0
         self._renew_at = time.monotonic() + (claims.expires - time.time()) * RENEW_AFTER_SHARE
@@ -75,6 +84,7 @@ class Ticket:
         try:
             return await operation(self, argument)
         except StowdError as error:
+            self.near_quota |= error.kind is QUOTA_EXCEEDED
             if error.kind not in _CURED_BY_RENEWAL:
                 raise
         await self.renew()

@@ -44,6 +44,10 @@ class Body(Protocol):
     """An upload's payload, with the protocol's framing taken off."""
 
     @property
+    def size(self) -> int | None:
+        """What the client announced, if anything."""
+
+    @property
     def hashers(self) -> Sequence[Hasher]:
         """The core feeds these the payload, off the event loop when it is large."""
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from stowd_common.rpc import api_pb2 as pb
 from stowd_common.rpc.segment_pb2 import Run
+from stowd_gateway.core.activity import Activity
 from stowd_gateway.core.admission import Ticket
 from stowd_gateway.core.batching import Batcher
 from stowd_gateway.core.committer import Committer, Group
 from stowd_storage.segment import Bytes
 from stowd_storage.threads import in_thread
-from stowd_storage.volumes import Volumes
-from stowd_storage.writing import write_pack
+from stowd_storage.writing import Placer, write_pack
 
 MAX_BLOBS = 256
 
@@ -27,8 +27,8 @@ class _Waiting(NamedTuple):
 
 
 class Packer:
-    def __init__(self, volumes: Volumes, committer: Committer) -> None:
-        self._volumes, self._committer = volumes, committer
+    def __init__(self, activity: Activity, committer: Committer) -> None:
+        self._activity, self._committer = activity, committer
         self._new_future = asyncio.get_running_loop().create_future
         self._batcher = Batcher[_Waiting](self._run, lambda waiting: (waiting.future,), MAX_BLOBS)
 
@@ -44,7 +44,11 @@ class Packer:
     async def _run(self, batch: list[_Waiting]) -> None:
         repository_id, pool_id = batch[0].repository_id, batch[0].pool_id
         blobs = [waiting.blob for waiting in batch]
-        segment = await in_thread(write_pack, self._volumes, pool_id, [blob[1:] for blob in blobs])
+        placer = Placer(self._activity.volumes, pool_id)
+        self._activity.placers.add(placer)
+        # The changes of a pack end together, whether the write fails or the commit answers.
+        batch[-1].future.add_done_callback(lambda _: self._activity.placers.remove(placer))
+        segment = await in_thread(write_pack, placer, [blob[1:] for blob in blobs])
         segment_id = segment.id
         for change, run, _ in blobs:
             # A change that is sent again has been given a run before.

@@ -3,6 +3,7 @@
 import asyncio
 
 from stowd_common.rpc import api_pb2 as pb
+from stowd_gateway.core.activity import Activity
 from stowd_gateway.core.admission import Ticket
 from stowd_gateway.core.api_client import ApiClient
 from stowd_gateway.core.batching import Batcher, settle
@@ -13,8 +14,8 @@ _Lookup = tuple[bytes, bytes, asyncio.Future[pb.Entry]]
 
 
 class Resolver:
-    def __init__(self, api: ApiClient) -> None:
-        self._api = api
+    def __init__(self, api: ApiClient, activity: Activity) -> None:
+        self._api, self._activity = api, activity
         self._new_future = asyncio.get_running_loop().create_future
         self._batcher = Batcher[_Lookup](self._run, lambda lookup: lookup[2:], MAX_LOOKUPS)
 
@@ -26,6 +27,7 @@ class Resolver:
 
     async def _run(self, lookups: list[_Lookup]) -> None:
         tokens, names, futures = zip(*lookups, strict=True)
-        reply = await self._api.resolves.ask(pb.Lookups(tokens=tokens, names=names))
-        for future, entry in zip(futures, reply.entries, strict=True):
-            settle(future, entry.error, entry)
+        with self._activity.looking_up():
+            reply = await self._api.resolves.ask(pb.Lookups(tokens=tokens, names=names))
+            for future, entry in zip(futures, reply.entries, strict=True):
+                settle(future, entry.error, entry)

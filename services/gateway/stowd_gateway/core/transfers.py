@@ -8,17 +8,17 @@ from stowd_common.limits import KIB, MAX_BLOB_BYTES, MIB
 from stowd_common.rights import Right
 from stowd_common.rpc import api_pb2 as pb
 from stowd_common.rpc.segment_pb2 import Run
+from stowd_gateway.core.activity import Activity, PinnedReader
 from stowd_gateway.core.admission import Ticket
 from stowd_gateway.core.api_client import ApiClient
 from stowd_gateway.core.committer import Committer
 from stowd_gateway.core.model import Body
 from stowd_gateway.core.packer import Packer
+from stowd_gateway.core.reservation import Reservation
 from stowd_gateway.core.resolver import Resolver
-from stowd_storage.reading import BlobReader
 from stowd_storage.segment import Bytes
 from stowd_storage.threads import feed_all, in_thread
-from stowd_storage.volumes import Volumes
-from stowd_storage.writing import BlobWriter
+from stowd_storage.writing import BlobWriter, Placer
 
 # Up to this size a body is hashed on the event loop and packed with others.
 MAX_SMALL_BYTES = 128 * KIB
@@ -27,26 +27,30 @@ MAX_WINDOW_BYTES = 2 * MIB
 # Windows shrink as uploads share this, down to MAX_SMALL_BYTES, so that none waits for another's memory.
 WINDOW_BUDGET_BYTES = 32 * MIB
 TINY_CHUNK_BYTES = 4 * KIB
+# A body of unknown length reserves quota in steps of this.
+RESERVE_AHEAD_BYTES = 64 * MIB
 
 
 class Transfers:
-    def __init__(self, api: ApiClient, volumes: Volumes) -> None:
-        self.api, self._volumes = api, volumes
-        self.resolver = Resolver(api)
+    def __init__(self, api: ApiClient, activity: Activity) -> None:
+        self.api, self.activity = api, activity
+        self.resolver = Resolver(api, activity)
         self.committer = Committer(api)
-        self._packer = Packer(volumes, self.committer)
+        self._packer = Packer(activity, self.committer)
         self._streaming = 0
 
-    def reader(self, ticket: Ticket, entry: pb.Entry, start: int, length: int) -> BlobReader:
+    def reader(self, ticket: Ticket, entry: pb.Entry, start: int, length: int) -> PinnedReader:
         async def locate(position: int) -> bytes:
             request = pb.LocateRequest(blob_id=entry.blob_id, position=position)
             return (await ticket.call(Right.READ, self.api.catalog.Locate, request)).locations
 
-        return BlobReader(self._volumes, locate, entry.locations, start, length)
+        return PinnedReader(self.activity, locate, entry, start, length)
 
     async def store(self, ticket: Ticket, change: pb.Change, label: Run, body: Body) -> int:
         """Bytes verified, segments synced, commit: only then does this return."""
         chunks: list[Bytes] = []
+        if (body.size or 0) > MAX_SMALL_BYTES:
+            return await self._store_large(ticket, change, label, body, chunks, 0)
         size = await _gather(body, chunks, 0, MAX_SMALL_BYTES)
         if size > MAX_SMALL_BYTES:
             return await self._store_large(ticket, change, label, body, chunks, size)
@@ -57,28 +61,41 @@ class Transfers:
         _describe(change, body, size, sha256.digest())
         if not size:
             return await ticket.use(Right.WRITE, self.committer.commit, change)
+        if ticket.near_quota:
+            # A refused body would take room on the disk until the next GC.
+            async with Reservation(self.api, self.activity, ticket, change) as reservation:
+                await reservation.cover(size)
+                return await ticket.use(Right.WRITE, self._packer.store, (change, label, chunks))
         return await ticket.use(Right.WRITE, self._packer.store, (change, label, chunks))
 
     async def _store_large(
         self, ticket: Ticket, change: pb.Change, label: Run, body: Body, chunks: list[Bytes], size: int
     ) -> int:
-        writer = BlobWriter(self._volumes, ticket.claims.pool_id, label)
+        placer = Placer(self.activity.volumes, ticket.claims.pool_id)
+        writer = BlobWriter(placer, label, body.size)
+
+        def commit(ticket: Ticket, change: pb.Change) -> asyncio.Future[int]:
+            return self.committer.commit(ticket, change, writer.segments)
+
+        self.activity.placers.add(placer)
         self._streaming += 1
         try:
-            _describe(change, body, *await self._stream(writer, body, chunks, size))
-        except BaseException:
-            await asyncio.shield(in_thread(writer.discard))
-            raise
+            async with Reservation(self.api, self.activity, ticket, change) as reservation:
+                await reservation.cover(body.size or 0)
+                try:
+                    _describe(change, body, *await self._stream(writer, reservation, body, chunks, size))
+                except BaseException:
+                    await asyncio.shield(in_thread(writer.discard))
+                    raise
+                # From here on the files are never removed: a commit that seems to fail may have named them.
+                change.runs.extend(writer.runs)
+                return await ticket.use(Right.WRITE, commit, change)
         finally:
             self._streaming -= 1
-        # From here on the files are never removed: a commit that seems to fail may have named them.
-        change.runs.extend(writer.runs)
-        return await ticket.use(
-            Right.WRITE, lambda ticket, change: self.committer.commit(ticket, change, writer.segments), change
-        )
+            self.activity.placers.remove(placer)
 
     async def _stream(
-        self, writer: BlobWriter, body: Body, chunks: list[Bytes], filled: int
+        self, writer: BlobWriter, reservation: Reservation, body: Body, chunks: list[Bytes], filled: int
     ) -> tuple[int, bytes]:
         sha256, updates = hashlib.sha256(), [hasher.update for hasher in body.hashers]
 
@@ -95,6 +112,7 @@ class Transfers:
                 size, last = size + filled, filled <= window
                 if size > MAX_BLOB_BYTES:
                     raise StowdError(TOO_LARGE)
+                await reservation.cover(size, 0 if last else RESERVE_AHEAD_BYTES)
                 for job in running:
                     await job
                 # MD5 is slower than all the rest together, so it gets a thread of its own.

@@ -32,14 +32,14 @@ _INLINE_XML_BYTES = 16 * KIB
 class _CheckedBody:
     """Refuses what it can when it is made, before the client is asked for a byte."""
 
-    __slots__ = ("_claims", "_hashes", "_kept", "_length", "_parser", "_payload", "_trailer", "read")
+    __slots__ = ("_claims", "_hashes", "_kept", "_parser", "_payload", "_trailer", "read", "size")
 
     def __init__(self, call: Call, has_checksums: bool) -> None:
         headers, names = call.headers, call.shape.names
         self._payload = Payload(call.request, call.idle_seconds)
         self.read: Callable[[], Coroutine[None, None, bytes | memoryview]] = self._payload.read
         length = headers.get(_CONTENT_LENGTH)
-        self._length = None if length is None else int(length)
+        self.size = None if length is None else int(length)
         self._claims: list[claims.Claim] = []
         # SHA-256 is never among these: whoever reads the body computes it anyway.
         self._hashes: dict[str, Hash] = {}
@@ -91,13 +91,13 @@ class _CheckedBody:
                 raise StowdError(INVALID_REQUEST, "Signed chunks need a signed request.")
             chain = call.proof.chain(call.access.verifier)
         length = call.headers.get(_DECODED_LENGTH)
-        self._length = None if length is None else parse_count(length, _DECODED_LENGTH)
+        self.size = None if length is None else parse_count(length, _DECODED_LENGTH)
         self._trailer = call.headers.get("x-amz-trailer", "").lower()
         if self._trailer:
             if self._trailer not in BY_HEADER:
                 raise StowdError(INVALID_REQUEST, "x-amz-trailer must name one x-amz-checksum-* header.")
             self._keep(BY_HEADER[self._trailer].name)
-        self._parser = ChunkParser(chain, self._length)
+        self._parser = ChunkParser(chain, self.size)
         self.read = self._read_chunks
 
     async def _read_chunks(self) -> bytes | memoryview:
@@ -122,7 +122,7 @@ class ObjectBody(_CheckedBody):
         names = call.shape.names
         if "content-range" in names:
             raise StowdError(INVALID_REQUEST, "A PUT stores a whole object and takes no Content-Range.")
-        if self._length is not None and self._length > MAX_BLOB_BYTES:
+        if self.size is not None and self.size > MAX_BLOB_BYTES:
             raise StowdError(TOO_LARGE)
         if call.is_s3:
             if "content-length" not in names and "transfer-encoding" not in names:
@@ -150,7 +150,7 @@ class XmlBody(_CheckedBody):
     async def parse(self, root: str) -> Element | None:
         """None if the body is empty."""
         too_large = StowdError(XML_TOO_LARGE, f"An XML body has at most {documents.MAX_XML_BYTES:,} bytes.")
-        if (self._length or 0) > documents.MAX_XML_BYTES:
+        if (self.size or 0) > documents.MAX_XML_BYTES:
             raise too_large
         data = bytearray()
         while piece := await self.read():

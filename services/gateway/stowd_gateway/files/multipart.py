@@ -17,6 +17,7 @@ from stowd_gateway.files.documents import elements
 from stowd_gateway.files.faults import INVALID_ARGUMENT
 from stowd_gateway.files.listing import OWNER
 from stowd_gateway.files.metadata import DECODED, Metadata, headers_to_store
+from stowd_gateway.files.objects import send_entry
 from stowd_gateway.web.reply import Reply
 
 _UPLOAD_ID = re.compile(f"[0-9a-f]{{{2 * ID_BYTES}}}")
@@ -47,7 +48,16 @@ async def put_part(call: Call) -> Reply:
     return Reply(200, {"ETag": f'"{body.etag}"', **checksums.as_headers(body.checksums)})
 
 
+async def get_part(call: Call) -> Reply:
+    """Stowd's own: an acknowledged part of an open upload, read like an object."""
+    return await send_entry(
+        call, await call.access.resolve_part(call.name, upload_id(call), part_number(call))
+    )
+
+
 async def list_parts(call: Call) -> Reply:
+    if "partNumber" in call.query:
+        return await get_part(call)
     limit = page_size(call.query, "max-parts", MAX_PAGE_ITEMS)
     after = min(parse_count(call.query.get("part-number-marker") or "0", "part-number-marker"), MAX_PARTS)
     upload, found = await find_upload(call, after, limit + 1)

@@ -19,7 +19,10 @@ _KEPT_WHEN_UNCHANGED = ("ETag", "Last-Modified", "Cache-Control", "Expires")
 
 async def get_object(call: Call) -> Reply:
     """Serves HEAD too."""
-    entry = await call.access.resolve(call.name)
+    return await send_entry(call, await call.access.resolve(call.name))
+
+
+async def send_entry(call: Call, entry: Entry) -> Reply:
     names = call.shape.names
     metadata = DECODED[entry.metadata]
     headers = {

@@ -65,7 +65,10 @@ _ROUTES = {
     (OBJECT, "GET", "tagging"): _Route(objects.get_tagging, ("versionId",)),
     (OBJECT, "POST", "uploads"): _Route(multipart.create_upload),
     (OBJECT, "PUT", "uploadId"): _Route(multipart.put_part, ("partNumber",), copying.copy_part),
-    (OBJECT, "GET", "uploadId"): _Route(multipart.list_parts, ("max-parts", "part-number-marker")),
+    (OBJECT, "GET", "uploadId"): _Route(
+        multipart.list_parts, ("max-parts", "part-number-marker", "partNumber")
+    ),
+    (OBJECT, "HEAD", "uploadId"): _Route(multipart.get_part, ("partNumber",)),
     (OBJECT, "POST", "uploadId"): _Route(completion.complete_upload),
     (OBJECT, "DELETE", "uploadId"): _Route(multipart.abort_upload),
 }

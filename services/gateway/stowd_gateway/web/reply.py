@@ -10,8 +10,9 @@ from http import HTTPStatus
 from aiohttp import HttpVersion11, web
 
 from stowd_common.errors import INVALID_REQUEST, StowdError
+from stowd_gateway.core.activity import PinnedReader
 from stowd_gateway.web.connection import Connection
-from stowd_storage.reading import MAX_BLOCKS_PER_READ, BlobReader
+from stowd_storage.page_cache import MAX_BLOCKS_PER_READ
 
 log = logging.getLogger(__name__)
 
@@ -71,25 +72,28 @@ class Reply(web.StreamResponse):
 
 
 async def send_blob(
-    request: web.BaseRequest, status: int, headers: dict[str, str], reader: BlobReader
+    request: web.BaseRequest, status: int, headers: dict[str, str], reader: PinnedReader
 ) -> Reply:
     reply = Reply(status, headers, length=reader.remaining)
-    if not reader.remaining or request.method == "HEAD":
-        return reply
-    connection = Connection.of(request)
-    # Read before the head goes out, so that most failures still get their status.
-    pieces = await reader.read(_blocks_to_read())
-    try:
-        reply.begin(request, pieces)
-        while reader.remaining:
-            await (connection.catch_up() if connection.writing_paused else asyncio.sleep(0))
-            connection.send(await reader.read(_blocks_to_read()))
-    except Exception as error:
-        if not isinstance(error, ConnectionError):
-            log.error("A download was cut off: %s", error, exc_info=not isinstance(error, StowdError))
-        # The promised length never comes, which every client reports as a failure.
-        connection.abort()
-        reply.force_close()
+    with reader:
+        if not reader.remaining:
+            return reply
+        connection = Connection.of(request)
+        # Read before the head goes out, so that most failures still get their status.
+        pieces = await reader.read(_blocks_to_read())
+        try:
+            reply.begin(request, pieces)
+            # A stalled download holds its unsent bytes in the transport, and nothing else.
+            del pieces
+            while reader.remaining:
+                await (connection.catch_up() if connection.writing_paused else asyncio.sleep(0))
+                connection.send(await reader.read(_blocks_to_read()))
+        except Exception as error:
+            if not isinstance(error, ConnectionError):
+                log.error("A download was cut off: %s", error, exc_info=not isinstance(error, StowdError))
+            # The promised length never comes, which every client reports as a failure.
+            connection.abort()
+            reply.force_close()
     return reply
 
 

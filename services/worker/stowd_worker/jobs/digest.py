@@ -2,21 +2,33 @@
 
 import hashlib
 
-from stowd_worker.blobs import Blobs
+from stowd_common.errors import NO_SUCH_ENTRY, StowdError
+from stowd_common.settings import Settings
 from stowd_worker.job import Lease
+from stowd_worker.upkeep.site import Site
 
 
 class Digest:
     kind = "digest"
     every = None
 
-    def __init__(self, blobs: Blobs) -> None:
-        self._blobs = blobs
+    def __init__(self, settings: Settings) -> None:
+        self._node = settings.node
 
     async def run(self, lease: Lease) -> None:
         blob_id = bytes.fromhex(lease.arguments["blob"])
-        if row := await lease.database.row("undigested_blob", blob=blob_id):
-            repository_id, size = row
-            sha256 = hashlib.sha256()
-            await (await self._blobs.reader(repository_id, blob_id, size)).feed([sha256.update])
-            await lease.step("record_digest", blob=blob_id, sha256=sha256.digest())
+        if not (row := await lease.database.row("undigested_blob", blob=blob_id)):
+            return
+        repository_id, size = row
+        sha256 = hashlib.sha256()
+        try:
+            await (
+                (await Site(lease, self._node).look())
+                .reader(repository_id, blob_id, size)
+                .feed([sha256.update])
+            )
+        except StowdError as error:
+            if error.kind is NO_SUCH_ENTRY:
+                return
+            raise
+        await lease.step("record_digest", blob=blob_id, sha256=sha256.digest())

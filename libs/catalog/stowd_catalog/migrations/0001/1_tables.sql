@@ -10,7 +10,9 @@ CREATE TABLE cluster (
     epoch bytea NOT NULL,
     -- Sealed under the cluster key, as all secrets here are.
     token_key bytea NOT NULL,
-    admin_key_id text NOT NULL
+    admin_key_id text NOT NULL,
+    -- A job raises this to learn what gateways have done up to now: see gateways.round.
+    round bigint NOT NULL DEFAULT 0
 );
 CREATE UNIQUE INDEX cluster_has_one_row ON cluster ((true));
 
@@ -28,7 +30,9 @@ CREATE TABLE keys (
 
 CREATE TABLE pools (
     id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    name text NOT NULL UNIQUE
+    name text NOT NULL UNIQUE,
+    -- How many volumes hold each segment.
+    copies integer NOT NULL DEFAULT 1 CHECK (copies > 0)
 );
 INSERT INTO pools (name) VALUES ('default');
 
@@ -39,7 +43,35 @@ CREATE TABLE volumes (
     path bytea NOT NULL,
     -- What its marker must say.
     identity bytea NOT NULL UNIQUE,
-    pool_id integer NOT NULL REFERENCES pools
+    pool_id integer NOT NULL REFERENCES pools,
+    -- No service looks at a removed volume. Its row stays for as long as it holds copies.
+    state text NOT NULL DEFAULT 'writable' CHECK (state IN ('writable', 'read-only', 'removed')),
+    reserve_bytes bigint NOT NULL DEFAULT 1073741824,
+    reserve_inodes bigint NOT NULL DEFAULT 100000,
+    -- Why its last orphan sweep stopped.
+    alert text
+);
+
+-- What a gateway last saw of each volume.
+CREATE TABLE volume_reports (
+    volume_id integer PRIMARY KEY REFERENCES volumes ON DELETE CASCADE,
+    reported timestamptz NOT NULL,
+    trouble text NOT NULL,
+    has_room boolean NOT NULL,
+    total_bytes bigint NOT NULL,
+    free_bytes bigint NOT NULL,
+    free_inodes bigint NOT NULL
+);
+
+CREATE TABLE gateways (
+    name text PRIMARY KEY,
+    seen timestamptz NOT NULL,
+    -- The lists cover every lookup and write that it began before it heard of this round.
+    round bigint NOT NULL,
+    -- Blobs that it reads.
+    pins bytea[] NOT NULL,
+    -- Copies that it writes and may yet commit.
+    writing bytea[] NOT NULL
 );
 
 -- The row's lock is the repository's gate: whoever changes its entries, parts or counts holds it.
@@ -50,6 +82,9 @@ CREATE TABLE repositories (
     pool_id integer NOT NULL REFERENCES pools,
     description text NOT NULL,
     read_only boolean NOT NULL DEFAULT false,
+    -- Bounds the three byte counts below and the reservations, together.
+    quota_bytes bigint,
+    retention jsonb,
     created timestamptz NOT NULL DEFAULT now(),
     -- The number of its latest change.
     head bigint NOT NULL DEFAULT 0,
@@ -58,6 +93,15 @@ CREATE TABLE repositories (
     upload_bytes bigint NOT NULL DEFAULT 0,
     retired_bytes bigint NOT NULL DEFAULT 0
 ) WITH (fillfactor = 20);
+
+-- Quota held for uploads under way. A gateway's heartbeat extends its own.
+CREATE TABLE reservations (
+    repository_id bigint NOT NULL,
+    bytes bigint NOT NULL,
+    expires timestamptz NOT NULL,
+    blob_id bytea PRIMARY KEY
+);
+CREATE INDEX reservations_by_repository ON reservations (repository_id);
 
 -- Only what a name means now, so that no history lies in the way of a read or a listing.
 CREATE TABLE entries (
@@ -79,6 +123,7 @@ CREATE TABLE entries (
 CREATE TABLE blobs (
     repository_id bigint NOT NULL,
     size bigint NOT NULL,
+    downloaded timestamptz,
     id bytea PRIMARY KEY,
     sha256 bytea
 );
@@ -94,21 +139,48 @@ CREATE TABLE extents (
     segment_id bytea NOT NULL,
     PRIMARY KEY (blob_id, stop)
 );
-CREATE INDEX extents_by_segment ON extents (segment_id);
+CREATE INDEX extents_by_segment ON extents (segment_id, run_offset);
 
 CREATE TABLE segments (
     -- Where it was uploaded. Copies of its blobs may belong to other repositories.
     repository_id bigint NOT NULL,
+    pool_id integer NOT NULL,
     size integer NOT NULL,
+    -- The bytes of its runs, and how many of those no extent needed at its last review.
+    payload integer NOT NULL,
+    waste integer NOT NULL DEFAULT 0,
     id bytea PRIMARY KEY
 );
+CREATE INDEX segments_to_compact ON segments (repository_id, id) WHERE waste > 0 OR payload < 262144;
+
+-- Segments that lost extents since their last review. With it, GC's work follows the garbage.
+CREATE TABLE loose_segments (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    segment_id bytea NOT NULL
+);
+
+-- planned: a job is writing the file. live: it exists. doomed: it is to be deleted.
+-- fenced: it was found with no row, and this one keeps a late commit from naming it.
+CREATE TYPE copy_state AS ENUM ('planned', 'live', 'doomed', 'fenced');
 
 CREATE TABLE copies (
     volume_id integer NOT NULL,
+    state copy_state NOT NULL DEFAULT 'live',
+    -- A read of it failed, and no job has looked yet.
+    suspect boolean NOT NULL DEFAULT false,
     id bytea PRIMARY KEY,
-    segment_id bytea NOT NULL
+    segment_id bytea CHECK ((segment_id IS NOT NULL) = (state = 'live')),
+    -- The bytes of the file that failed its last scrub.
+    bad int4multirange,
+    fenced_at timestamptz,
+    -- The lease under which it is planned.
+    job_id bigint,
+    generation bigint
 );
 CREATE INDEX copies_by_segment ON copies (segment_id);
+CREATE INDEX copies_by_volume ON copies (volume_id, id);
+CREATE INDEX copies_not_live ON copies (state, volume_id, id) WHERE state <> 'live';
+CREATE INDEX copies_in_doubt ON copies (segment_id) WHERE state = 'live' AND (suspect OR bad IS NOT NULL);
 
 CREATE TABLE uploads (
     repository_id bigint NOT NULL,
@@ -117,6 +189,7 @@ CREATE TABLE uploads (
     touched timestamptz NOT NULL DEFAULT now(),
     id bytea PRIMARY KEY,
     name bytea NOT NULL,
+    principal text NOT NULL,
     metadata json NOT NULL
 );
 CREATE INDEX uploads_by_name ON uploads (repository_id, name, id);
@@ -132,7 +205,8 @@ CREATE TABLE parts (
     PRIMARY KEY (upload_id, number)
 );
 
--- Blobs that nothing refers to. One that was an entry keeps what is needed to publish it again.
+-- Blobs that nothing refers to, and never will again: an undelete publishes a copy. Only one with a
+-- name can be undeleted, so only such a one waits out the grace period.
 CREATE TABLE retired (
     repository_id bigint NOT NULL,
     retired_at timestamptz NOT NULL DEFAULT clock_timestamp(),
@@ -142,6 +216,19 @@ CREATE TABLE retired (
     name bytea,
     etag text,
     metadata json
+);
+CREATE INDEX retired_by_age ON retired ((name IS NOT NULL), retired_at, blob_id);
+CREATE INDEX retired_by_name ON retired (repository_id, name, retired_at) WHERE name IS NOT NULL;
+
+CREATE TABLE audit (
+    repository_id bigint NOT NULL,
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    at timestamptz NOT NULL DEFAULT now(),
+    principal text NOT NULL,
+    action text NOT NULL,
+    name bytea NOT NULL,
+    detail text NOT NULL,
+    PRIMARY KEY (repository_id, id)
 );
 
 -- The change feed: each repository's changes, numbered without gaps.
@@ -166,19 +253,34 @@ CREATE TABLE jobs (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     kind text NOT NULL,
     arguments jsonb NOT NULL DEFAULT '{}',
-    state text NOT NULL DEFAULT 'queued' CHECK (state IN ('queued', 'running', 'done')),
+    state text NOT NULL DEFAULT 'queued' CHECK (state IN ('queued', 'running', 'done', 'cancelled')),
     -- When a worker may take it: for a running job, the end of its lease.
     due timestamptz NOT NULL DEFAULT now(),
     -- Set for a job that is queued again this long after each run.
     every interval,
     -- Goes up with every claim, which fences the former holder.
     generation bigint NOT NULL DEFAULT 0,
+    cancelled_generation bigint,
     -- Claims since its last success.
     attempts integer NOT NULL DEFAULT 0,
     worker text,
     error text,
+    -- For people to watch, and for the next holder to resume from.
+    progress jsonb,
+    result jsonb,
     created timestamptz NOT NULL DEFAULT now(),
     finished timestamptz
 );
 CREATE INDEX jobs_by_due ON jobs (due) WHERE state IN ('queued', 'running');
 CREATE UNIQUE INDEX jobs_recur_once ON jobs (kind) WHERE every IS NOT NULL;
+
+-- The objects that a job's latest run has something to say about.
+CREATE TABLE findings (
+    job_id bigint NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    repository text NOT NULL,
+    name bytea NOT NULL,
+    size bigint NOT NULL,
+    detail text NOT NULL,
+    PRIMARY KEY (job_id, id)
+);

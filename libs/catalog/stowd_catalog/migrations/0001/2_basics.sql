@@ -8,6 +8,10 @@ END $$;
 CREATE FUNCTION id_floor(at timestamptz) RETURNS bytea LANGUAGE sql STABLE
 RETURN substr(int8send((date_part('epoch', at) * 1000)::bigint), 3);
 
+-- Lists of ids travel as one value, which costs the caller less than an array.
+CREATE FUNCTION split_ids(packed bytea) RETURNS bytea[] LANGUAGE sql IMMUTABLE
+RETURN ARRAY(SELECT substr(packed, start, 16) FROM generate_series(1, length(packed), 16) AS start);
+
 CREATE FUNCTION unix_time(at timestamptz) RETURNS bigint LANGUAGE sql STABLE
 RETURN floor(date_part('epoch', at))::bigint;
 
@@ -29,4 +33,25 @@ BEGIN
         PERFORM fail('no_such_repository');
     END IF;
     RETURN repo;
+END $$;
+
+CREATE FUNCTION enter_gate_to_write(repo_id bigint) RETURNS repositories LANGUAGE plpgsql AS $$
+DECLARE
+    repo constant repositories := enter_gate(repo_id);
+BEGIN
+    IF repo.read_only THEN
+        PERFORM fail('read_only');
+    END IF;
+    RETURN repo;
+END $$;
+
+-- What the quota leaves, or NULL if there is none. The caller holds the gate.
+CREATE FUNCTION quota_left(repo repositories) RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    IF repo.quota_bytes IS NULL THEN
+        RETURN NULL;
+    END IF;
+    DELETE FROM reservations WHERE repository_id = repo.id AND expires < clock_timestamp();
+    RETURN repo.quota_bytes - repo.live_bytes - repo.upload_bytes - repo.retired_bytes
+        - (SELECT coalesce(sum(bytes), 0) FROM reservations WHERE repository_id = repo.id);
 END $$;

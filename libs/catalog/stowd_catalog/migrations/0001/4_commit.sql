@@ -12,7 +12,8 @@ CREATE TYPE change_request AS (
     source jsonb,
     parts jsonb,
     upload_id bytea,
-    part integer
+    part integer,
+    reserved boolean
 );
 
 CREATE FUNCTION judge_conditions(item change_request, current_etag text) RETURNS text LANGUAGE sql IMMUTABLE
@@ -22,6 +23,17 @@ RETURN CASE
     WHEN NOT item.if_match && ARRAY[current_etag, '*'] OR item.if_none_match && ARRAY[current_etag, '*'] THEN
         'precondition_failed'
 END;
+
+-- While this lock is held, nobody frees the blobs that the items are spliced from, or moves their
+-- extents. One statement takes them all, in the order that GC and compaction use.
+CREATE FUNCTION lock_sources(items change_request[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM blobs WHERE id = ANY (ARRAY(
+        SELECT (item.source ->> 'blob_id')::bytea FROM unnest(items) AS item WHERE item.source IS NOT NULL
+        UNION ALL
+        SELECT p.blob_id FROM unnest(items) AS item JOIN parts AS p USING (upload_id) WHERE item.parts IS NOT NULL
+    )) ORDER BY id FOR KEY SHARE;
+END $$;
 
 -- Makes the item's blob from stretches of other blobs, or returns why it cannot.
 CREATE FUNCTION splice_blob(repo_id bigint, item change_request) RETURNS text LANGUAGE plpgsql AS $$
@@ -34,11 +46,9 @@ BEGIN
         source_ids := ARRAY[(item.source ->> 'blob_id')::bytea];
         starts := ARRAY[(item.source ->> 'start')::bigint];
         lengths := ARRAY[item.size];
-        -- While this lock is held, nobody frees the source or moves its extents.
         PERFORM FROM blobs
         WHERE id = source_ids[1] AND repository_id = (item.source ->> 'repository_id')::bigint
-            AND size >= starts[1] + item.size
-        FOR KEY SHARE;
+            AND size >= starts[1] + item.size;
         IF NOT FOUND THEN
             RETURN 'no_such_entry';
         END IF;
@@ -55,7 +65,6 @@ BEGIN
         IF NOT FOUND THEN
             RETURN 'invalid_part';
         END IF;
-        PERFORM FROM blobs WHERE id = ANY (source_ids) ORDER BY id FOR KEY SHARE;
     END IF;
 
     INSERT INTO blobs (id, repository_id, size, sha256) VALUES (item.blob_id, repo_id, item.size, item.sha256);
@@ -103,7 +112,8 @@ BEGIN ATOMIC
 END;
 
 -- Applies the items in order and returns a verdict for each: '' or an error's code. This is the
--- only place where entries change. The blobs of items that brought their own bytes are listed.
+-- only place where entries change. The caller holds the gate, has listed the blobs that came with
+-- their own bytes, and has locked the sources of the others.
 CREATE FUNCTION apply_changes(repo repositories, items change_request[], modified timestamptz)
 RETURNS text[] LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
@@ -118,6 +128,8 @@ DECLARE
     added_bytes bigint := 0;
     added_upload_bytes bigint := 0;
     added_retired_bytes bigint := 0;
+    room bigint := quota_left(repo);
+    needed bigint;
 BEGIN
     FOREACH item IN ARRAY items LOOP
         verdict := CASE WHEN repo.read_only AND item.kind <> 'ABORT_UPLOAD' THEN 'read_only' END;
@@ -130,6 +142,15 @@ BEGIN
             SELECT * INTO old FROM entries AS e WHERE e.repository_id = repo.id AND e.name = item.name;
             verdict := judge_conditions(item, old.etag);
         END IF;
+        IF item.reserved THEN
+            DELETE FROM reservations AS r WHERE r.blob_id = item.blob_id RETURNING r.bytes INTO needed;
+            room := room + coalesce(needed, 0);
+        END IF;
+        -- What is replaced stays counted as retired, and an upload's parts are counted already.
+        needed := CASE WHEN item.kind IN ('PUT', 'PUT_PART') THEN item.size ELSE 0 END;
+        IF verdict IS NULL AND needed > 0 AND needed > room THEN
+            verdict := 'quota_exceeded';
+        END IF;
         IF item.source IS NOT NULL OR item.parts IS NOT NULL THEN
             verdict := coalesce(verdict, splice_blob(repo.id, item));
         ELSIF verdict IS NOT NULL AND item.blob_id IS NOT NULL THEN
@@ -137,6 +158,7 @@ BEGIN
         END IF;
         verdicts := verdicts || coalesce(verdict, '');
         CONTINUE WHEN verdict IS NOT NULL;
+        room := room - needed;
 
         IF item.kind = 'PUT_PART' THEN
             PERFORM retire_parts(repo.id, item.upload_id, item.part, '{}');
@@ -191,6 +213,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     repo constant repositories := enter_gate(repo_id);
     items change_request[];
+    refused_copies bigint;
 BEGIN
     -- A replay writes too: only a commit of its own shows that a standby has the first one.
     UPDATE commits SET replays = replays + 1 WHERE id = commit_id
@@ -204,21 +227,34 @@ BEGIN
     END IF;
 
     items := ARRAY(SELECT item FROM jsonb_populate_recordset(NULL::change_request, batch -> 'changes') AS item);
+    IF batch ? 'splices' THEN
+        PERFORM lock_sources(items);
+    END IF;
     WITH new_segments AS (
-        INSERT INTO segments (id, repository_id, size)
-        SELECT id, repo_id, size FROM jsonb_to_recordset(batch -> 'segments') AS s (id bytea, size integer)
+        INSERT INTO segments (id, repository_id, pool_id, size, payload)
+        SELECT id, repo_id, repo.pool_id, size, payload
+        FROM jsonb_to_recordset(batch -> 'segments') AS s (id bytea, size integer, payload integer)
     ), new_copies AS (
+        -- A fenced id conflicts, and one this old may have outlived its fence: see trim_history.
         INSERT INTO copies (id, segment_id, volume_id)
         SELECT * FROM jsonb_to_recordset(batch -> 'copies') AS c (id bytea, segment_id bytea, volume_id integer)
+        WHERE c.id BETWEEN id_floor(now() - interval '7 days') AND id_floor(now() + interval '1 day')
+            AND (SELECT state <> 'removed' FROM volumes WHERE id = c.volume_id)
+        ON CONFLICT (id) DO NOTHING RETURNING 1
     ), new_blobs AS (
         INSERT INTO blobs (id, repository_id, size, sha256)
         SELECT blob_id, repo_id, size, sha256 FROM unnest(items)
         WHERE blob_id IS NOT NULL AND source IS NULL AND parts IS NULL
+    ), new_extents AS (
+        INSERT INTO extents (blob_id, stop, length, skip, segment_id, run_offset, run_size)
+        SELECT blob_id, stop, size, 0, segment_id, start, size
+        FROM jsonb_to_recordset(batch -> 'runs')
+            AS r (blob_id bytea, stop bigint, segment_id bytea, start integer, size integer)
     )
-    INSERT INTO extents (blob_id, stop, length, skip, segment_id, run_offset, run_size)
-    SELECT blob_id, stop, size, 0, segment_id, start, size
-    FROM jsonb_to_recordset(batch -> 'runs')
-        AS r (blob_id bytea, stop bigint, segment_id bytea, start integer, size integer);
+    SELECT jsonb_array_length(batch -> 'copies') - count(*) INTO refused_copies FROM new_copies;
+    IF refused_copies > 0 THEN
+        PERFORM fail('write_expired');
+    END IF;
 
     modified := date_trunc('second', clock_timestamp());
     verdicts := apply_changes(repo, items, modified);

@@ -1,36 +1,124 @@
+-- The caller holds the gate.
+CREATE FUNCTION delete_entries(repo repositories, names bytea[]) RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    SELECT apply_changes(repo, ARRAY(
+        SELECT jsonb_populate_record(NULL::change_request, jsonb_build_object('kind', 'DELETE', 'name', name))
+        FROM unnest(names) AS name
+    ), date_trunc('second', clock_timestamp()));
+END;
+
 -- Deletes up to `most` entries and returns how many.
 CREATE FUNCTION empty_repository(repo_id bigint, most integer) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
-    repo constant repositories := enter_gate(repo_id);
+    repo constant repositories := enter_gate_to_write(repo_id);
+    names constant bytea[] := ARRAY(SELECT name FROM entries WHERE repository_id = repo_id ORDER BY name LIMIT most);
 BEGIN
-    IF repo.read_only THEN
-        PERFORM fail('read_only');
-    END IF;
-    RETURN cardinality(apply_changes(repo, ARRAY(
-        SELECT jsonb_populate_record(NULL::change_request, jsonb_build_object('kind', 'DELETE', 'name', name))
-        FROM entries WHERE repository_id = repo_id ORDER BY name LIMIT most
-    ), date_trunc('second', clock_timestamp())));
+    PERFORM delete_entries(repo, names);
+    RETURN cardinality(names);
 END $$;
 
 CREATE FUNCTION delete_repository(repo_id bigint) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    repo constant repositories := enter_gate(repo_id);
 BEGIN
-    IF repo.read_only THEN
-        PERFORM fail('read_only');
-    ELSIF EXISTS (SELECT FROM entries WHERE repository_id = repo_id) THEN
+    PERFORM enter_gate_to_write(repo_id);
+    IF EXISTS (SELECT FROM entries WHERE repository_id = repo_id) THEN
         PERFORM fail('repository_not_empty');
     END IF;
     PERFORM close_upload(repo_id, id) FROM uploads WHERE repository_id = repo_id;
     DELETE FROM repositories WHERE id = repo_id;
 END $$;
 
-CREATE FUNCTION create_upload(repo_id bigint, upload bytea, entry_name bytea, entry_metadata json)
-RETURNS timestamptz LANGUAGE plpgsql AS $$
+-- Holds `wanted` bytes of the quota for a blob, and `spare` more as far as there is room. Returns
+-- how many are held. With no quota nothing is written: one that is set later is met at the commit.
+CREATE FUNCTION reserve(repo_id bigint, blob bytea, wanted bigint, spare bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    repo repositories;
+    room bigint;
 BEGIN
-    IF (enter_gate(repo_id)).read_only THEN
-        PERFORM fail('read_only');
+    IF wanted > 0 AND EXISTS (
+        SELECT FROM repositories WHERE id = repo_id AND quota_bytes IS NULL AND NOT read_only
+    ) THEN
+        RETURN wanted + spare;
     END IF;
-    INSERT INTO uploads (id, repository_id, name, metadata) VALUES (upload, repo_id, entry_name, entry_metadata);
-    RETURN now();
+    repo := CASE WHEN wanted > 0 THEN enter_gate_to_write(repo_id) ELSE enter_gate(repo_id) END;
+    DELETE FROM reservations WHERE blob_id = blob AND repository_id = repo_id;
+    IF wanted = 0 THEN
+        RETURN 0;
+    END IF;
+    room := quota_left(repo);
+    IF wanted > room THEN
+        PERFORM fail('quota_exceeded');
+    END IF;
+    INSERT INTO reservations (repository_id, blob_id, bytes, expires)
+    VALUES (repo_id, blob, least(wanted + spare, room), clock_timestamp() + interval '15 seconds');
+    RETURN least(wanted + spare, room);
+END $$;
+
+-- Publishes a copy of each retired blob under its old name, and returns a verdict for each.
+CREATE FUNCTION undelete(repo_id bigint, old_ids bytea[], new_ids bytea[], overwrite boolean, principal text)
+RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    repo repositories := enter_gate_to_write(repo_id);
+    items change_request[];
+    verdicts text[];
+BEGIN
+    items := ARRAY(
+        SELECT jsonb_populate_record(NULL::change_request, jsonb_build_object(
+            'kind', 'PUT', 'name', r.name, 'blob_id', pair.new_id, 'size', r.size, 'sha256', r.sha256,
+            'etag', r.etag, 'metadata', r.metadata::text,
+            'if_none_match', CASE WHEN NOT overwrite THEN ARRAY['*'] END,
+            -- With no blob here, the splice gives its verdict.
+            'source', jsonb_build_object('repository_id', repo_id, 'blob_id', r.blob_id, 'start', 0)))
+        FROM unnest(old_ids, new_ids) WITH ORDINALITY AS pair (old_id, new_id, n)
+        LEFT JOIN LATERAL (
+            SELECT retired.*, size, sha256 FROM retired JOIN blobs ON id = blob_id
+            WHERE blob_id = pair.old_id AND retired.repository_id = repo_id AND name IS NOT NULL LIMIT 1
+        ) AS r ON true
+        ORDER BY pair.n);
+    PERFORM lock_sources(items);
+    -- The bytes are counted already, as retired.
+    repo.quota_bytes := NULL;
+    verdicts := apply_changes(repo, items, date_trunc('second', clock_timestamp()));
+    WITH back AS (
+        SELECT (item).name, (item).size, old_id
+        FROM (SELECT unnest(items) AS item, unnest(old_ids) AS old_id, unnest(verdicts) AS verdict) AS judged
+        WHERE verdict = ''
+    ), spent AS (
+        UPDATE retired SET name = NULL, charge = 0 WHERE blob_id = ANY (ARRAY(SELECT old_id FROM back))
+    ), logged AS (
+        INSERT INTO audit (repository_id, principal, action, name, detail)
+        SELECT repo_id, undelete.principal, 'undelete', name, '' FROM back
+    )
+    UPDATE repositories SET retired_bytes = retired_bytes - (SELECT coalesce(sum(size), 0) FROM back)
+    WHERE id = repo_id;
+    RETURN verdicts;
+END $$;
+
+-- Deletes the entries that are still as retention saw them, and returns their sizes. Returns NULL
+-- if the policy changed, or if an entry that counted among the last N has gone.
+CREATE FUNCTION apply_retention(repo_id bigint, policy jsonb, keepers bytea[], expired jsonb) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    repo constant repositories := enter_gate_to_write(repo_id);
+    names bytea[];
+    sizes bigint[];
+BEGIN
+    IF repo.retention IS DISTINCT FROM policy OR cardinality(keepers) <> (
+        SELECT count(*) FROM entries WHERE repository_id = repo_id AND name = ANY (keepers)
+    ) THEN
+        RETURN NULL;
+    END IF;
+    WITH unchanged AS (
+        SELECT seen.name, seen.detail, e.size
+        FROM jsonb_to_recordset(expired) AS seen (name bytea, version bigint, downloaded timestamptz, detail text)
+        CROSS JOIN LATERAL (SELECT * FROM entries WHERE repository_id = repo_id AND name = seen.name LIMIT 1) AS e
+        WHERE e.version = seen.version
+            AND seen.downloaded IS NOT DISTINCT FROM (SELECT downloaded FROM blobs WHERE id = e.blob_id)
+    ), logged AS (
+        INSERT INTO audit (repository_id, principal, action, name, detail)
+        SELECT repo_id, 'retention', 'delete', name, detail FROM unchanged
+    )
+    SELECT coalesce(array_agg(name), '{}'), coalesce(array_agg(size), '{}') INTO names, sizes FROM unchanged;
+    PERFORM delete_entries(repo, names);
+    RETURN sizes;
 END $$;

@@ -41,8 +41,27 @@ BEGIN ATOMIC
         RETURNING 1
     ), old_jobs AS (
         DELETE FROM jobs WHERE id = ANY (ARRAY(
-            SELECT id FROM jobs WHERE state = 'done' AND finished < now() - interval '1 day' LIMIT most))
+            SELECT id FROM jobs WHERE state IN ('done', 'cancelled') AND finished < now() - interval '1 day'
+            LIMIT most))
         RETURNING 1
+    ), old_fences AS (
+        DELETE FROM copies WHERE id = ANY (ARRAY(
+            SELECT id FROM copies WHERE state = 'fenced' AND fenced_at < now() - interval '9 days' LIMIT most))
+        RETURNING 1
+    ), old_gateways AS (
+        DELETE FROM gateways WHERE seen < now() - interval '1 hour'
+    ), old_reservations AS (
+        DELETE FROM reservations WHERE blob_id = ANY (ARRAY(
+            SELECT blob_id FROM reservations WHERE expires < now() FOR UPDATE SKIP LOCKED))
     )
-    SELECT EXISTS (TABLE old_commits) OR EXISTS (TABLE old_changes) OR EXISTS (TABLE old_jobs);
+    SELECT EXISTS (TABLE old_commits) OR EXISTS (TABLE old_changes) OR EXISTS (TABLE old_jobs)
+        OR EXISTS (TABLE old_fences);
+END;
+
+-- Lets a recurring job run now rather than at its time.
+CREATE FUNCTION wake_job(job_kind text) RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    UPDATE jobs SET due = now() WHERE id = (
+        SELECT id FROM jobs WHERE kind = job_kind AND every IS NOT NULL AND state = 'queued'
+        FOR NO KEY UPDATE SKIP LOCKED);
 END;

@@ -1,0 +1,159 @@
+"""`stowd volume`."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stowd.admin.upkeep import follow_rehome
+from stowd.admin.values import SIZE, rate_option
+from stowd.admin.waiting import no_wait_option
+from stowd.client.control import Control, with_control
+from stowd.failures import BadArguments, CommandError, explain
+from stowd.output import confirm, human_size, json_option, print_json, print_table, printable, yes_option
+from stowd_common.errors import SetupError
+from stowd_storage.marker import check_place, mark_volume, read_marker
+
+_PATH = click.Path(path_type=Path, resolve_path=True, file_okay=False)
+
+
+@click.group()
+def volume() -> None:
+    """Mark, add, change, drain and remove volumes."""
+
+
+@volume.command()
+@click.argument("path", type=_PATH)
+@click.option(
+    "--mount", type=_PATH, help="The mount point that PATH is meant to lie under, if it is not one itself."
+)
+@json_option
+@with_control
+async def init(control: Control, path: Path, mount: Path | None, as_json: bool) -> None:
+    """Mark an empty directory on this machine as a volume of the cluster.
+
+    Run it as the user that the services run as.
+    """
+    cluster = await control.call("GET", "cluster")
+    try:
+        check_place(path, mount)
+        identity = mark_volume(path, bytes.fromhex(cluster["id"]))
+    except SetupError as error:
+        raise CommandError(str(error)) from None
+    except OSError as error:
+        raise CommandError(f"Cannot mark {path}: {explain(error)}.") from None
+    if as_json:
+        print_json({"path": str(path), "identity": identity.volume.hex()})
+    else:
+        print(printable(f"Marked {path}. Put it to use with: stowd volume add {shlex.quote(str(path))}"))
+
+
+@volume.command()
+@click.argument("path", type=_PATH)
+@click.option("--name", help="What to call it.  [default: the directory's name]")
+@click.option("--node", default="local", show_default=True, help="This machine's name in the cluster.")
+@json_option
+@with_control
+async def add(control: Control, path: Path, name: str | None, node: str, as_json: bool) -> None:
+    """Start using a volume on this machine that `stowd volume init` has marked."""
+    try:
+        identity = read_marker(os.fsencode(path))
+    except OSError as error:
+        raise CommandError(f"Cannot read {path}: {explain(error)}.") from None
+    if identity is None:
+        raise CommandError(
+            f"{path} is not marked as a volume. Is it mounted? If it is new, run `stowd volume init`."
+        )
+    if identity.cluster.hex() != (await control.call("GET", "cluster"))["id"]:
+        raise CommandError(f"{path} is a volume of another cluster.")
+    body = {"name": name or path.name, "node": node, "path": str(path), "identity": identity.volume.hex()}
+    _print_volume(await control.call("POST", "volumes", body=body), as_json)
+
+
+@volume.command("list")
+@json_option
+@with_control
+async def list_all(control: Control, as_json: bool) -> None:
+    """List the volumes, and whether they are there and have room."""
+    volumes = await control.call("GET", "volumes")
+    (print_json if as_json else _print_volumes)(volumes)
+
+
+@volume.command("set")
+@click.argument("name")
+@click.option("--read-only/--writable", default=None, help="Take no new data, or take it again.")
+@click.option("--reserve", "reserve_bytes", type=SIZE, help="Refuse uploads when only this much is free.")
+@click.option("--reserve-inodes", type=click.IntRange(min=0), help="Likewise, for inodes.")
+@click.option("--path", type=_PATH, help="Where it is mounted now.")
+@json_option
+@with_control
+async def change(control: Control, name: str, path: Path | None, as_json: bool, **settings: object) -> None:
+    """Change the given settings, and keep the rest."""
+    changes = {
+        key: value for key, value in (settings | {"path": path and str(path)}).items() if value is not None
+    }
+    if not changes:
+        raise BadArguments("Name a setting to change. See `stowd volume set --help`.")
+    _print_volume(await control.call("PATCH", "volumes", name, body=changes), as_json)
+
+
+@volume.command()
+@click.argument("name")
+@click.option("--to", metavar="NAME", help="The volume to fill.  [default: any with room]")
+@rate_option
+@no_wait_option
+@json_option
+@with_control
+async def drain(control: Control, name: str, no_wait: bool, as_json: bool, **terms: object) -> None:
+    """Make a volume read-only and move all that it holds, so that it can be removed."""
+    await follow_rehome(
+        control, await control.call("POST", "volumes", name, "drain", body=terms), no_wait, as_json
+    )
+
+
+@volume.command()
+@click.argument("name")
+@click.option(
+    "--force", is_flag=True, help="Even if it holds data, which answers 503 until it is added again."
+)
+@yes_option
+@json_option
+@with_control
+async def remove(control: Control, name: str, force: bool, yes: bool, as_json: bool) -> None:
+    """Stop using a drained volume. Its directory is left as it is."""
+    if force:
+        confirm(f"Remove volume {name}, whatever it holds?", yes=yes)
+    await control.call("DELETE", "volumes", name, query={"force": "true"} if force else None)
+    if as_json:
+        print_json({"name": name, "removed": True})
+    else:
+        print(printable(f"Removed volume {name}."))
+
+
+def _print_volumes(volumes: list[dict[str, Any]]) -> None:
+    print_table(
+        ("name", "node", "state", "status", "used", "free", "reserve", "path"),
+        (
+            (
+                *(found[field] for field in ("name", "node", "state", "status")),
+                *(
+                    "?" if found[field] is None else human_size(found[field])
+                    for field in ("used_bytes", "free_bytes", "reserve_bytes")
+                ),
+                found["path"],
+            )
+            for found in volumes
+        ),
+    )
+    for found in volumes:
+        if found["trouble"]:
+            print(printable(found["trouble"]))
+
+
+def _print_volume(found: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(found)
+    else:
+        _print_volumes([found])

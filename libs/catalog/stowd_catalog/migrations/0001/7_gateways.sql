@@ -1,0 +1,38 @@
+-- Records a heartbeat and returns the current round.
+CREATE FUNCTION gateway_report(gateway text, covered_round bigint, new_pins bytea[], new_writing bytea[],
+    reserved bytea[], suspects bytea[], volume_states jsonb)
+RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    -- Whatever acts on a report commits after it, and so makes it durable too.
+    SET LOCAL synchronous_commit = off;
+    IF NOT EXISTS (
+        SELECT FROM gateways
+        WHERE name = gateway AND seen > now() - interval '2 seconds'
+            AND (round, pins, writing) = (covered_round, new_pins, new_writing)
+    ) THEN
+        INSERT INTO gateways (name, seen, round, pins, writing)
+        VALUES (gateway, now(), covered_round, new_pins, new_writing)
+        ON CONFLICT (name) DO UPDATE
+        SET seen = excluded.seen, round = excluded.round, pins = excluded.pins, writing = excluded.writing;
+    END IF;
+    -- A row that is locked now is being used up, or will be reached by the next heartbeat.
+    UPDATE reservations SET expires = now() + interval '15 seconds' WHERE blob_id = ANY (ARRAY(
+        SELECT blob_id FROM reservations WHERE blob_id = ANY (reserved) FOR NO KEY UPDATE SKIP LOCKED));
+    UPDATE copies SET suspect = true WHERE id = ANY (ARRAY(
+        SELECT id FROM copies WHERE id = ANY (suspects) AND state = 'live' AND bad IS NULL
+        FOR NO KEY UPDATE SKIP LOCKED));
+    IF FOUND THEN
+        PERFORM wake_job('repair');
+    END IF;
+    INSERT INTO volume_reports
+    SELECT volume_id, now(), trouble, has_room, total_bytes, free_bytes, free_inodes
+    FROM jsonb_populate_recordset(NULL::volume_reports, volume_states)
+    WHERE EXISTS (SELECT FROM volumes WHERE id = volume_id) ORDER BY volume_id
+    ON CONFLICT (volume_id) DO UPDATE
+    SET (reported, trouble, has_room, total_bytes, free_bytes, free_inodes) = (excluded.reported,
+        excluded.trouble, excluded.has_room, excluded.total_bytes, excluded.free_bytes, excluded.free_inodes);
+    RETURN (SELECT round FROM cluster);
+END $$;
+
+-- A silent gateway's pins stay until its row is trimmed, so downloads outlast an api that is down.
+CREATE VIEW pins AS SELECT unnest(pins) AS blob_id FROM gateways;

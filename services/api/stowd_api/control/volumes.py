@@ -1,0 +1,228 @@
+"""/v1/volumes and /v1/pools."""
+
+import asyncio
+import contextlib
+import os
+from http import HTTPStatus
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from stowd_api.control.jobs import Job, queue_job
+from stowd_api.control.routes import Call, Count, Model, Routes, Text
+from stowd_catalog.rounds import hear_from_gateways
+from stowd_catalog.volumes import ListedVolume, all_volumes
+from stowd_common.errors import NO_SUCH_POOL, NO_SUCH_VOLUME, VOLUME_EXISTS, WRONG_STATE, StowdError
+
+routes = Routes()
+
+ANNOUNCE_SECONDS = 3
+
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
+AbsolutePath = Annotated[str, StringConstraints(max_length=4000, pattern=r"^/[^\x00]*$")]
+
+
+class Cluster(Model):
+    id: str
+    """What `stowd volume init` writes into a volume's marker."""
+
+
+class NewVolume(Model):
+    name: Name
+    node: Annotated[Text, StringConstraints(min_length=1)]
+    path: AbsolutePath
+    identity: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
+    """From its marker."""
+
+
+class VolumeChanges(Model):
+    read_only: bool | None = None
+    """Take no new data. Reads and deletes go on."""
+    path: AbsolutePath | None = None
+    reserve_bytes: Count | None = None
+    reserve_inodes: Count | None = None
+
+
+class Removal(Model):
+    force: bool = False
+    """Remove it although it holds data, which then answers 503 until it is added again."""
+
+
+class Drain(Model):
+    to: Name | None = None
+    rate: Annotated[Count, Field(gt=0)] | None = None
+    """Bytes a second."""
+
+
+class Volume(Model):
+    name: str
+    node: str
+    path: str
+    pool: str
+    state: Literal["writable", "read-only", "removed"]
+    status: Literal["ok", "full", "absent", "unknown"]
+    """As a gateway on its node last saw it."""
+    trouble: str | None
+    copies: int
+    used_bytes: int
+    total_bytes: int | None
+    free_bytes: int | None
+    free_inodes: int | None
+    reserve_bytes: int
+    reserve_inodes: int
+
+
+class Pool(Model):
+    name: str
+    copies: int
+    writable_volumes: int
+
+
+class PoolChanges(Model):
+    copies: Annotated[int, Field(ge=1, le=16)]
+
+
+async def find_volume(call: Call, name: str) -> ListedVolume:
+    for volume in await all_volumes(call.database):
+        if volume.name == name:
+            return volume
+    raise StowdError(NO_SUCH_VOLUME, f"No volume is named {name!r}. See `stowd volume list`.")
+
+
+async def find_volume_in_service(call: Call, name: str) -> ListedVolume:
+    volume = await find_volume(call, name)
+    if volume.state == "removed":
+        raise StowdError(WRONG_STATE, f"Volume {name} was removed. Add it again first.")
+    return volume
+
+
+async def target_id(call: Call, name: str | None, source: ListedVolume | None) -> int | None:
+    """The id of the volume that a rehome is to fill."""
+    if name is None:
+        return None
+    target = await find_volume(call, name)
+    if target.state != "writable" or (source and source.id == target.id):
+        cause = "the source" if target.state == "writable" else target.state
+        raise StowdError(WRONG_STATE, f"Volume {name} cannot take the data: it is {cause}.")
+    return target.id
+
+
+async def _let_gateways_hear(call: Call) -> None:
+    """So that an upload that follows the reply follows the change. One that is silent hears of it later."""
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(hear_from_gateways(call.database), ANNOUNCE_SECONDS)
+
+
+async def _shown(call: Call, volumes: list[ListedVolume]) -> list[Volume]:
+    rows = await call.database.rows("scan_volume_usage", volumes=[volume.id for volume in volumes])
+    usage = {volume_id: {"copies": copies, "used_bytes": size} for volume_id, copies, size in rows}
+    shown = []
+    for volume in volumes:
+        status = (
+            "unknown"
+            if volume.trouble is None
+            else "absent"
+            if volume.trouble
+            else "ok"
+            if volume.has_room
+            else "full"
+        )
+        fields = volume._asdict() | usage.get(volume.id, {"copies": 0, "used_bytes": 0})
+        fields |= {
+            "status": status,
+            "trouble": volume.trouble or volume.alert,
+            "path": volume.path.decode(errors="replace"),
+        }
+        if volume.trouble:
+            fields |= dict.fromkeys(("total_bytes", "free_bytes", "free_inodes"))
+        shown.append(Volume.model_validate(fields, extra="ignore"))
+    return shown
+
+
+@routes.add("GET", "/v1/cluster")
+async def show_cluster(call: Call) -> Cluster:
+    """Show the cluster's identity."""
+    return Cluster(id=call.cluster_id.hex())
+
+
+@routes.add("GET", "/v1/volumes")
+async def list_volumes(call: Call) -> list[Volume]:
+    """List the volumes by name."""
+    return await _shown(call, await all_volumes(call.database))
+
+
+@routes.add("POST", "/v1/volumes", HTTPStatus.CREATED)
+async def add_volume(call: Call, body: NewVolume) -> Volume:
+    """Add a marked volume, or bring back one that was removed."""
+    fields = body.model_dump() | {"path": os.fsencode(body.path), "identity": bytes.fromhex(body.identity)}
+    if not await call.database.row("add_volume", **fields):
+        raise StowdError(VOLUME_EXISTS)
+    await _let_gateways_hear(call)
+    return await show_volume(call, body.name)
+
+
+@routes.add("GET", "/v1/volumes/{name}")
+async def show_volume(call: Call, name: str) -> Volume:
+    """Show a volume."""
+    return (await _shown(call, [await find_volume(call, name)]))[0]
+
+
+@routes.add("PATCH", "/v1/volumes/{name}")
+async def set_volume(call: Call, name: str, body: VolumeChanges) -> Volume:
+    """Change the settings that are given."""
+    await call.database.rows(
+        "set_volume",
+        volume=(await find_volume_in_service(call, name)).id,
+        state=None if body.read_only is None else "read-only" if body.read_only else "writable",
+        path=body.path and os.fsencode(body.path),
+        reserve_bytes=body.reserve_bytes,
+        reserve_inodes=body.reserve_inodes,
+    )
+    await _let_gateways_hear(call)
+    return await show_volume(call, name)
+
+
+@routes.add("POST", "/v1/volumes/{name}/drain", HTTPStatus.ACCEPTED)
+async def drain_volume(call: Call, name: str, body: Drain) -> Job:
+    """Make a volume read-only, and move all that it holds to others."""
+    volume = await find_volume_in_service(call, name)
+    to = await target_id(call, body.to, volume)
+    pool = await _find_pool(call, volume.pool)
+    if pool.writable_volumes - (volume.state == "writable") < pool.copies:
+        raise StowdError(WRONG_STATE, f"Too few other volumes take writes to drain {name}. Add one first.")
+    await set_volume(call, name, VolumeChanges(read_only=True))
+    return await queue_job(call, "rehome", volume=volume.id, to=to, rate=body.rate)
+
+
+@routes.add("DELETE", "/v1/volumes/{name}", HTTPStatus.NO_CONTENT)
+async def remove_volume(call: Call, name: str, query: Removal) -> None:
+    """Take a volume out of the configuration. Its files are not touched."""
+    await call.database.rows("remove_volume", volume=(await find_volume(call, name)).id, force=query.force)
+    await _let_gateways_hear(call)
+
+
+@routes.add("GET", "/v1/pools")
+async def list_pools(call: Call) -> list[Pool]:
+    """List the pools by name."""
+    return [Pool.of_row(row) for row in await call.database.rows("pools")]
+
+
+@routes.add("PATCH", "/v1/pools/{name}", HTTPStatus.ACCEPTED)
+async def set_pool(call: Call, name: str, body: PoolChanges) -> Job:
+    """Set how many volumes hold each byte, and bring what is stored into line."""
+    pool = await _find_pool(call, name)
+    if body.copies > max(pool.writable_volumes, pool.copies):
+        raise StowdError(
+            WRONG_STATE,
+            f"{body.copies} copies need as many writable volumes; the pool has {pool.writable_volumes}.",
+        )
+    await call.database.rows("set_pool", name=name, copies=body.copies)
+    await _let_gateways_hear(call)
+    return await queue_job(call, "rehome")
+
+
+async def _find_pool(call: Call, name: str) -> Pool:
+    for pool in await list_pools(call):
+        if pool.name == name:
+            return pool
+    raise StowdError(NO_SUCH_POOL)

@@ -1,0 +1,82 @@
+"""Metrics of the whole cluster, read from the catalog."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterable
+
+from prometheus_client import REGISTRY
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from stowd_catalog.database import Database
+from stowd_catalog.volumes import all_volumes
+from stowd_common.errors import StowdError
+
+REFRESH_SECONDS = 1
+# Adding up a removed volume reads a row for each of its copies, which change only slowly.
+REMOVED_REFRESH_SECONDS = 60
+
+
+class _CatalogMetrics(Collector):
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._families: list[Metric] = []
+        self._removed_bytes: dict[int, int] = {}
+        self._removed_due = 0.0
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families
+
+    async def refresh(self) -> None:
+        volumes = await all_volumes(self._database)
+        present = [volume for volume in volumes if volume.trouble == ""]
+        removed = {volume.id: volume.name for volume in volumes if volume.state == "removed"}
+        if removed.keys() != self._removed_bytes.keys() or time.monotonic() > self._removed_due:
+            rows = await self._database.rows("scan_volume_usage", volumes=list(removed)) if removed else []
+            self._removed_bytes = dict.fromkeys(removed, 0) | {volume_id: size for volume_id, _, size in rows}
+            self._removed_due = time.monotonic() + REMOVED_REFRESH_SECONDS
+        jobs = await self._database.rows("job_counts")
+        (damaged,) = await self._database.one("damaged_copy_count")
+        by_volume: dict[tuple[str, str], dict[str, float | None]] = {
+            ("up", "1 if a gateway sees the volume"): {
+                volume.name: volume in present for volume in volumes if volume.id not in removed
+            },
+            ("free_bytes", "Free bytes, the reserve included"): {v.name: v.free_bytes for v in present},
+            ("free_inodes", "Free inodes, the reserve included"): {v.name: v.free_inodes for v in present},
+            ("has_room", "0 if the volume is at its reserve"): {v.name: v.has_room for v in present},
+            ("sweep_halted", "1 if too many of its files are orphans"): {
+                v.name: bool(v.alert) for v in volumes
+            },
+            ("unconfigured_bytes", "Bytes on a volume that was removed by force"): {
+                name: self._removed_bytes[volume_id] for volume_id, name in removed.items()
+            },
+        }
+        self._families = [
+            *(
+                _gauge(f"stowd_volume_{name}", text, "volume", values)
+                for (name, text), values in by_volume.items()
+            ),
+            _gauge("stowd_jobs_pending", "Jobs that wait or run", "kind", {kind: n for kind, n, _ in jobs}),
+            _gauge(
+                "stowd_jobs_failing", "Jobs whose last run failed", "kind", {kind: n for kind, _, n in jobs}
+            ),
+            GaugeMetricFamily("stowd_damaged_copies", "Copies that failed their last scrub", damaged),
+        ]
+
+
+def _gauge(name: str, text: str, label: str, values: dict[str, float | None]) -> Metric:
+    family = GaugeMetricFamily(name, text, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value or 0)
+    return family
+
+
+async def keep_measuring(database: Database) -> None:
+    """Also keeps the database's `reachable` true to the facts while no request comes."""
+    metrics = _CatalogMetrics(database)
+    REGISTRY.register(metrics)
+    while True:
+        with contextlib.suppress(StowdError):
+            await metrics.refresh()
+        await asyncio.sleep(REFRESH_SECONDS)

@@ -1,0 +1,116 @@
+"""Applying retention policies. It only deletes entries and records that: GC frees the bytes."""
+
+from collections import Counter
+from collections.abc import AsyncIterator
+from datetime import datetime
+from typing import Any
+
+from stowd_catalog.database import as_json
+from stowd_catalog.rounds import hear_from_gateways
+from stowd_common.errors import NO_SUCH_REPOSITORY, READ_ONLY, WRONG_STATE, StowdError
+from stowd_common.settings import Settings
+from stowd_worker.job import Lease, Result
+from stowd_worker.upkeep.policy import Entry, Policy
+from stowd_worker.upkeep.site import Site
+
+ENTRIES_PER_STEP = 500
+MAX_PASSES = 5
+
+
+class Retention:
+    kind = "retention"
+
+    def __init__(self, settings: Settings) -> None:
+        self._node = settings.node
+        self.every = settings.retention_interval
+
+    async def run(self, lease: Lease) -> Result:
+        site, totals = Site(lease, self._node), Counter(objects=0, bytes=0)
+        await lease.step("clear_findings")
+        unsettled = []
+        for repository_id, name, *_ in await lease.database.rows(
+            "retention_policies", repository=lease.arguments.get("repository")
+        ):
+            try:
+                if not await _settle(site, repository_id, totals):
+                    unsettled.append(name)
+            except StowdError as error:
+                if error.kind not in (NO_SUCH_REPOSITORY, READ_ONLY):
+                    raise
+        if unsettled:
+            raise StowdError(
+                WRONG_STATE, f"The policy or the latest entries keep changing in {', '.join(unsettled)}."
+            )
+        return {"preview": lease.arguments.get("preview", False), **totals}
+
+
+async def _settle(site: Site, repository_id: int, totals: Counter[str]) -> bool:
+    for _ in range(MAX_PASSES):
+        row = await site.database.row("retention_policies", repository=repository_id)
+        if row is None or await _one_pass(site, totals, *row):
+            return True
+    return False
+
+
+async def _one_pass(
+    site: Site,
+    totals: Counter[str],
+    repository_id: int,
+    name: str,
+    terms: dict[str, Any] | None,
+    entries: int,
+    now: datetime,
+) -> bool:
+    """False if the ground moved, and it has to begin again."""
+    lease = site.lease
+    if not (terms := lease.arguments.get("policy", terms)) or not terms["rules"]:
+        return True
+    policy = Policy(terms, now)
+    # Gateways keep the times of downloads to themselves until they are asked.
+    await hear_from_gateways(lease.database)
+    lease.begin(f"Reading {name}", entries * (1 + policy.counts), "objects")
+    if policy.counts:
+        async for page in _pages(site, repository_id):
+            for entry in page:
+                policy.note(entry)
+    keepers = as_json(policy.keepers())
+    async for page in _pages(site, repository_id):
+        expired: list[dict[str, Any]] = [
+            entry._asdict() | {"detail": reason}
+            for entry in page
+            if (reason := policy.reason_to_delete(entry))
+        ]
+        if not expired:
+            continue
+        if lease.arguments.get("preview"):
+            await lease.step(
+                "add_findings", findings=as_json([entry | {"repository": name} for entry in expired])
+            )
+            sizes = [entry["size"] for entry in expired]
+        else:
+            async with site.gently():
+                [(sizes,)] = await lease.step(
+                    "apply_retention",
+                    repository=repository_id,
+                    policy=as_json(terms),
+                    keepers=keepers,
+                    expired=as_json(expired),
+                )
+            if sizes is None:
+                return False
+        totals.update(objects=len(sizes), bytes=sum(sizes))
+    return True
+
+
+async def _pages(site: Site, repository_id: int) -> AsyncIterator[list[Entry]]:
+    after = b""
+    while True:
+        async with site.gently():
+            rows = await site.database.rows(
+                "retention_page", repository=repository_id, after=after, most=ENTRIES_PER_STEP
+            )
+        if not rows:
+            return
+        after = rows[-1][0]
+        site.lease.advance(len(rows))
+        yield [Entry(*row) for row in rows]

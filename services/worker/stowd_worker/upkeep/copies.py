@@ -1,0 +1,58 @@
+"""Beginning and ending copies. A row comes before its file, and goes after it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from stowd_common.errors import LEASE_LOST, StowdError
+from stowd_storage.new_copies import NewCopies
+from stowd_storage.threads import in_thread
+from stowd_storage.volume import Volume
+from stowd_worker.upkeep.site import Site
+
+DELETES_PER_STEP = 500
+
+
+@asynccontextmanager
+async def planned_copies(site: Site, targets: Sequence[Volume]) -> AsyncIterator[NewCopies]:
+    """The block writes the copies. The step that lists them must come after it, through `list_copies`."""
+    copies = NewCopies(site.volumes, targets, direct=True)
+    if targets:
+        await site.lease.step(
+            "plan_copies", copies=b"".join(copies.targets), volumes=[volume.id for volume in targets]
+        )
+    try:
+        yield copies
+    except BaseException:
+        await asyncio.shield(in_thread(copies.discard))
+        raise
+
+
+async def list_copies(site: Site, copies: NewCopies, query: str, /, **parameters: object) -> object:
+    try:
+        [(answer,)] = await site.lease.step(query, **parameters)
+    except StowdError as error:
+        # Only this refusal is certain. After any other the plan's row decides, through `delete_doomed`.
+        if error.kind is LEASE_LOST:
+            await asyncio.shield(in_thread(copies.discard))
+        raise
+    return answer
+
+
+async def delete_doomed(site: Site) -> int:
+    """Delete dead copies from the volumes that are there, and return how many. No plan may be under way."""
+    await site.lease.step("doom_stale_plans")
+    deleted = 0
+    for volume in site.present.values():
+        after = b""
+        while rows := await site.database.rows(
+            "doomed_copies", volume=volume.id, after=after, most=DELETES_PER_STEP
+        ):
+            ids = [copy_id for (copy_id,) in rows]
+            after = ids[-1]
+            async with site.gently():
+                # By copy id, so that however late this comes, it cannot hit a newer copy.
+                await in_thread(volume.remove, ids)
+                await site.lease.step("forget_copies", copies=b"".join(ids))
+            deleted += len(ids)
+    return deleted

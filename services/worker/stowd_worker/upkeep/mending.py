@@ -1,0 +1,44 @@
+"""Acting on copies that a reader or a scrub has put in doubt."""
+
+from typing import NamedTuple
+
+from stowd_common.errors import DAMAGED, VOLUME_FAULTS, StowdError
+from stowd_worker.upkeep.compaction import Compaction
+from stowd_worker.upkeep.copies import delete_doomed
+from stowd_worker.upkeep.reconcile import Goal, reconcile
+from stowd_worker.upkeep.segments import Segment, load_segments, segment_pages
+from stowd_worker.upkeep.site import Site
+from stowd_worker.upkeep.verdicts import examine
+
+
+class Mended(NamedTuple):
+    segments: int
+    waiting: set[str]
+    """Why others have to wait."""
+
+
+async def mend(site: Site) -> Mended:
+    """Replace damaged copies from good ones. Where there is none, move out what is still whole."""
+    compaction, repaired = Compaction(site), 0
+    async for page, _ in segment_pages(site.database, "doubtful_segment_page"):
+        for segment in page:
+            try:
+                repaired += await _mend_one(site, segment, compaction)
+            except StowdError as error:
+                if error.kind not in (DAMAGED, *VOLUME_FAULTS):
+                    raise
+                compaction.waiting.add(error.message)
+    await delete_doomed(site)
+    return Mended(repaired + compaction.rewritten, compaction.waiting)
+
+
+async def _mend_one(site: Site, segment: Segment, compaction: Compaction) -> bool:
+    suspects = [copy for copy in segment.copies if copy.suspect]
+    for copy in suspects:
+        await examine(site, segment, copy)
+    for current in await load_segments(site.database, [segment.id]) if suspects else [segment]:
+        if current.lost:
+            await compaction.evacuate(current)
+        elif any(copy.damaged for copy in current.copies):
+            return await reconcile(site, current, Goal())
+    return False

@@ -1,0 +1,109 @@
+"""A job's way to the volumes of its node."""
+
+import asyncio
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Concatenate, ParamSpec, TypeVar
+
+from stowd_catalog.volumes import all_volumes, node_volumes
+from stowd_common.errors import NO_SUCH_ENTRY, VOLUME_UNAVAILABLE, StowdError
+from stowd_common.limits import KIB
+from stowd_storage.reading import BlobReader
+from stowd_storage.scanning import Pace
+from stowd_storage.threads import in_thread
+from stowd_storage.volume import Volume
+from stowd_storage.volumes import Volumes
+from stowd_worker.job import Lease
+
+PROBE_SECONDS = 5
+# Opening a file costs a disk about as much as reading this.
+FILE_COST_BYTES = 64 * KIB
+# A recurring job rests this many times as long as each of its steps took.
+REST_FACTOR = 12
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+class _StoppedError(Exception):
+    pass
+
+
+class Site:
+    def __init__(self, lease: Lease, node: str, rate: int | None = None) -> None:
+        """`rate` limits the bytes a second that `blocking` work reads."""
+        self.lease, self.database = lease, lease.database
+        self._node, self._rate = node, rate
+        self._free_at = 0.0
+        self.volumes = Volumes()
+        self.present: dict[int, Volume] = {}
+        self.absent: dict[int, str] = {}
+        """Why each of the cluster's other volumes cannot be used."""
+
+    async def look(self) -> "Site":
+        """Learn which volumes there are now, and which of them answer."""
+        cluster_id, *_ = await self.database.one("cluster")
+        self.volumes.update(cluster_id, await node_volumes(self.database, self._node))
+        absent = {
+            volume.id: f"Volume {volume.name} "
+            + ("was removed by force." if volume.state == "removed" else f"is on node {volume.node}.")
+            for volume in await all_volumes(self.database)
+        }
+        present = {}
+        for volume in self.volumes.by_id.values():
+            try:
+                await asyncio.wait_for(in_thread(volume.check_identity), PROBE_SECONDS)
+                present[volume.id] = volume
+                absent.pop(volume.id, None)
+            except TimeoutError:
+                absent[volume.id] = f"Volume {volume.name} does not answer."
+            except StowdError as error:
+                absent[volume.id] = error.message
+        self.present, self.absent = present, absent
+        return self
+
+    def require(self, volume_id: int) -> Volume:
+        if volume_id not in self.present:
+            raise StowdError(VOLUME_UNAVAILABLE, self.absent.get(volume_id, "The volume has been removed."))
+        return self.present[volume_id]
+
+    def reader(self, repository_id: int, blob_id: bytes, size: int, locations: bytes = b"") -> BlobReader:
+        async def locate(position: int) -> bytes:
+            row = await self.database.row("locate", repository=repository_id, blob=blob_id, position=position)
+            if row is None:
+                raise StowdError(NO_SUCH_ENTRY)
+            return row[0] or b""
+
+        return BlobReader(self.volumes, locate, locations, 0, size)
+
+    async def blocking(
+        self, work: Callable[Concatenate[Pace, _P], _R], *args: _P.args, **kwargs: _P.kwargs
+    ) -> _R:
+        """Run disk work in a thread, at the rate. When cancelled, stop it and wait until it has."""
+        stopped = threading.Event()
+
+        def pace(size: int) -> None:
+            now = time.monotonic()
+            if self._rate and size:
+                self._free_at = max(self._free_at, now) + max(size, FILE_COST_BYTES) / self._rate
+            if stopped.wait(max(self._free_at - now, 0)):
+                raise _StoppedError
+
+        running = in_thread(work, pace, *args, **kwargs)
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            stopped.set()
+            await asyncio.wait([running])
+            running.exception()
+            raise
+
+    @asynccontextmanager
+    async def gently(self) -> AsyncIterator[None]:
+        """Around a step that competes with clients for the catalog."""
+        began = time.monotonic()
+        yield
+        if self.lease.recurring:
+            await asyncio.sleep((time.monotonic() - began) * REST_FACTOR)
