@@ -1,6 +1,5 @@
 """A supervised process, which neither outlives its supervisor nor overlaps its predecessor."""
 
-import ctypes
 import os
 import signal
 import subprocess
@@ -11,12 +10,10 @@ from typing import Any
 
 from stowd.serving.data_directory import try_lock
 from stowd_common.errors import SetupError
+from stowd_common.parentage import end_with_parent
 
 POLL_SECONDS = 0.02
 PREDECESSOR_SECONDS = 60
-
-_PR_SET_PDEATHSIG = 1
-_prctl = ctypes.CDLL(None).prctl
 
 
 def wait_until(condition: Callable[[], bool], seconds: float) -> bool:
@@ -66,11 +63,9 @@ class Child:
     def spawn(self, command: Sequence[str], pass_fds: Sequence[int] = (), **options: Any) -> None:
         supervisor = os.getpid()
 
-        def end_with_supervisor() -> None:
-            _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(self.orphan_signal))
-            if os.getppid() != supervisor:
-                os._exit(1)
+        def prepare_child() -> None:
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
+            end_with_parent(supervisor, self.orphan_signal)
 
         lock = self._lock_pid_file()
         # A stop that interrupted Popen would leave a process that nobody waits for.
@@ -82,7 +77,7 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 pass_fds=[lock, *pass_fds],
                 start_new_session=True,
-                preexec_fn=end_with_supervisor,
+                preexec_fn=prepare_child,
                 **options,
             )
         finally:

@@ -3,7 +3,6 @@
 import math
 import os
 import signal
-import socket
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,6 +18,7 @@ from stowd.serving.greeting import greeting
 from stowd.serving.postgres import PrivatePostgres
 from stowd.serving.service import Service
 from stowd_common.errors import SetupError
+from stowd_common.listening import check_free
 from stowd_common.settings import SERVICES, Settings
 
 WATCH_SECONDS = 0.2
@@ -74,14 +74,9 @@ def _check_ports(settings: Settings) -> None:
     addresses += [(settings.status_host, settings.status_port(name)) for name in SERVICES]
     for host, port in addresses:
         try:
-            socket.create_server(
-                (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-            ).close()
-        except OSError as error:
-            raise SetupError(
-                f"Cannot listen on port {port} of {host}: {str(error.strerror).partition(' (')[0]}. "
-                f"Stowd needs ports {settings.port} to {addresses[-1][1]}; see --port and --host."
-            ) from None
+            check_free(host, port)
+        except SetupError as error:
+            raise SetupError(f"{error} Stowd needs ports {settings.port} to {addresses[-1][1]}.") from None
 
 
 @dataclass

@@ -5,7 +5,8 @@ import contextlib
 
 import psycopg
 
-from stowd_catalog.database import CONNECTION_OPTIONS, Database, check_url
+from stowd_catalog.connection import CONNECTION_OPTIONS
+from stowd_catalog.database import Database, check_url
 from stowd_catalog.statements import MIGRATIONS, QUERIES, SCHEMA_VERSION
 from stowd_common.errors import SetupError, StowdError
 
@@ -17,17 +18,17 @@ def migrate(url: str) -> None:
     """All missing migrations in one transaction, so that a crash leaves the old schema whole."""
     check_url(url)
     try:
-        with psycopg.connect(url, **CONNECTION_OPTIONS) as connection:
-            connection.execute(QUERIES["prepare_session"])
-            _check_server(*connection.execute(QUERIES["server_facts"]).fetchall()[0])
+        with psycopg.connect(url, cursor_factory=psycopg.RawCursor, **CONNECTION_OPTIONS) as connection:
+            connection.execute(QUERIES["prepare_session"].text)
+            _check_server(*connection.execute(QUERIES["server_facts"].text).fetchall()[0])
             with connection.transaction():
-                connection.execute(QUERIES["begin_migration"])
-                (found,) = connection.execute(QUERIES["schema_version"]).fetchall()[0]
+                connection.execute(QUERIES["begin_migration"].text)
+                (found,) = connection.execute(QUERIES["schema_version"].text).fetchall()[0]
                 _refuse_newer(found)
                 for version in range(found + 1, SCHEMA_VERSION + 1):
                     for file in MIGRATIONS[version]:
                         connection.execute(file.read_bytes())
-                    connection.execute(QUERIES["record_migration"], {"version": version})
+                    connection.execute(QUERIES["record_migration"].text, [version])
     except (psycopg.OperationalError, psycopg.errors.InsufficientPrivilege) as error:
         raise SetupError(f"Cannot set up the database: {str(error).strip()}") from None
 

@@ -2,20 +2,24 @@
 
 import contextlib
 import os
+import socket
 import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from aiohttp import web
-from prometheus_client.aiohttp import make_aiohttp_handler
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from stowd_common.errors import SetupError
+from stowd_common.metrics import metrics_text
 from stowd_common.settings import Settings
 
 BACKLOG = 4096
-LIVE_PATH, READY_PATH = "/_/live", "/_/ready"
+LIVE_PATH, READY_PATH, METRICS_PATH = "/_/live", "/_/ready", "/metrics"
 
 Readiness = Callable[[], str]
 """Says why the service is not ready, or returns "" when it is."""
+OtherMetrics = Callable[[], Awaitable[Sequence[str]]]
+"""The metrics of the service's other processes."""
 
 
 def tls_context(settings: Settings) -> ssl.SSLContext | None:
@@ -33,18 +37,34 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
     return context
 
 
+def _cannot_listen(host: str, port: int, error: OSError) -> SetupError:
+    cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+    return SetupError(f"Cannot listen on port {port} of {host}: {cause}. See --port and --host.")
+
+
+def check_free(host: str, port: int) -> None:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise _cannot_listen(host, port, error) from None
+
+
 @contextlib.asynccontextmanager
 async def listening(
-    runner: web.AppRunner | web.ServerRunner, host: str, port: int, tls: ssl.SSLContext | None = None
+    runner: web.AppRunner | web.ServerRunner,
+    host: str,
+    port: int,
+    tls: ssl.SSLContext | None = None,
+    *,
+    shared: bool = False,
 ) -> AsyncIterator[None]:
     """Serve until the block ends, then let running requests finish."""
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host, port, ssl_context=tls, backlog=BACKLOG).start()
+            await web.TCPSite(runner, host, port, ssl_context=tls, backlog=BACKLOG, reuse_port=shared).start()
         except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise SetupError(f"Cannot listen on {host}:{port}: {cause}. See --host and --port.") from None
+            raise _cannot_listen(host, port, error) from None
         yield
     finally:
         await runner.cleanup()
@@ -64,10 +84,34 @@ def health_routes(unready: Readiness) -> list[web.RouteDef]:
     return [web.get(LIVE_PATH, answer), web.get(READY_PATH, answer)]
 
 
-def status_port(
-    settings: Settings, service: str, unready: Readiness
-) -> contextlib.AbstractAsyncContextManager[None]:
+async def _no_others() -> Sequence[str]:
+    return ()
+
+
+def _status_runner(unready: Readiness, others: OtherMetrics) -> web.AppRunner:
+    async def show_metrics(_: web.Request) -> web.Response:
+        return web.Response(
+            body=metrics_text(await others()), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
+        )
+
     app = web.Application()
-    app.add_routes([*health_routes(unready), web.get("/metrics", make_aiohttp_handler())])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    return listening(runner, settings.status_host, settings.status_port(service))
+    app.add_routes([*health_routes(unready), web.get(METRICS_PATH, show_metrics)])
+    return web.AppRunner(app, access_log=None, shutdown_timeout=1)
+
+
+def status_port(
+    settings: Settings, service: str, unready: Readiness, others: OtherMetrics = _no_others
+) -> contextlib.AbstractAsyncContextManager[None]:
+    return listening(_status_runner(unready, others), settings.status_host, settings.status_port(service))
+
+
+@contextlib.asynccontextmanager
+async def status_socket(path: str, unready: Readiness) -> AsyncIterator[None]:
+    """The same routes, for a process that is not its service's first."""
+    runner = _status_runner(unready, _no_others)
+    await runner.setup()
+    try:
+        await web.UnixSite(runner, path).start()
+        yield
+    finally:
+        await runner.cleanup()

@@ -49,8 +49,6 @@ class _JsonLines(logging.Handler):
 def json_logs(service: str, level: str) -> Iterator[None]:
     handler = _JsonLines(service)
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
-    # The pool reports every connection that it hands out at `info`.
-    logging.getLogger("psycopg").setLevel(logging.WARNING)
     writer = threading.Thread(target=handler.write_lines, name="logs", daemon=True)
     writer.start()
     try:

@@ -4,6 +4,7 @@ A field is `Annotated[type, help]`, which makes it a flag, a `STOWD_*` variable 
 Where the type does not say how to read the value, a third item does: `Annotated[int, help, parse_size]`.
 """
 
+import os
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
@@ -17,6 +18,7 @@ from stowd_common.quantities import parse_duration, parse_rate
 SERVICES = ("api", "gateway", "worker")
 
 _PORTS = click.IntRange(1, 65535 - 9)
+_PROCESSES = click.IntRange(1, 256)
 _LOG_LEVELS = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
 
 
@@ -38,6 +40,9 @@ class Settings:
     tls_cert: Annotated[Path | None, "PEM certificate chain for the client and control ports."] = None
     tls_key: Annotated[Path | None, "PEM private key of that certificate."] = None
     domain: Annotated[tuple[str, ...], "Domains under which BUCKET.DOMAIN names a bucket."] = ("localhost",)
+    gateway_processes: Annotated[
+        int, "Processes of the gateway: by default one for each core, up to 4.", _PROCESSES
+    ] = min(len(os.sched_getaffinity(0)), 4)
     idle_timeout: Annotated[timedelta, "How long a client may stay silent."] = timedelta(seconds=60)
     drain_timeout: Annotated[timedelta, "How long a stop waits for running requests."] = timedelta(seconds=30)
     token_ttl: Annotated[timedelta, "Lifetime of an admission token."] = timedelta(minutes=5)

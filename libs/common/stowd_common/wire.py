@@ -17,6 +17,10 @@ MESSAGE_LIMITS = (
 
 
 def api_address(settings: Settings) -> str:
+    return f"unix:{socket_path(settings, 'api')}"
+
+
+def socket_path(settings: Settings, name: str) -> str:
     directory = settings.run_directory
     try:
         directory.mkdir(mode=0o700, exist_ok=True)
@@ -24,4 +28,4 @@ def api_address(settings: Settings) -> str:
     except OSError as error:
         raise SetupError(f"Cannot use {directory}: {error.strerror}. Has `stowd init` run?") from None
     # A socket's path has at most 107 bytes; one through a descriptor is short wherever the data lies.
-    return f"unix:/proc/self/fd/{os.open(directory, os.O_PATH)}/api.sock"
+    return f"/proc/self/fd/{os.open(directory, os.O_PATH)}/{name}.sock"

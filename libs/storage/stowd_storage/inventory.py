@@ -27,7 +27,7 @@ def list_copies(volume: Volume) -> Iterator[list[bytes]]:
     """The ids of all files that are named and placed as copies, some thousands at a time."""
     found: list[bytes] = []
     for number, directory in enumerate(layout.segment_directories(volume.root)):
-        with volume.blamed():
+        with volume.blamed:
             ids = map(layout.copy_id_in, os.listdir(directory))
         found += [copy_id for copy_id in ids if copy_id and copy_id[-1] == number]
         if len(found) >= FILES_PER_LISTING or number == 0xFF:
@@ -68,7 +68,7 @@ def holds_a_whole_blob(volume: Volume, copy_id: bytes) -> bool:
 
 
 def move_to_trash(volume: Volume, copy_ids: Iterable[bytes]) -> None:
-    with volume.blamed():
+    with volume.blamed:
         for copy_id in copy_ids:
             volume.check_identity()
             with contextlib.suppress(FileNotFoundError):
@@ -78,7 +78,7 @@ def move_to_trash(volume: Volume, copy_ids: Iterable[bytes]) -> None:
 def trash(volume: Volume, older_than: float = 0, *, delete: bool = False) -> Tally:
     """Count, and maybe delete, what has been in the trash for that many seconds."""
     tally = Tally()
-    with volume.blamed(), os.scandir(volume.root + layout.TRASH) as files:
+    with volume.blamed, os.scandir(volume.root + layout.TRASH) as files:
         for file in files:
             with contextlib.suppress(FileNotFoundError):
                 status = file.stat(follow_symlinks=False)

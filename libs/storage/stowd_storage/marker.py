@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,12 +29,18 @@ def read_marker(root: bytes) -> Identity | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     try:
-        marker = orjson.loads(os.read(descriptor, MAX_MARKER_BYTES))
+        return _parse(os.read(descriptor, MAX_MARKER_BYTES))
+    finally:
+        os.close(descriptor)
+
+
+@lru_cache(256)
+def _parse(content: bytes) -> Identity | None:
+    try:
+        marker = orjson.loads(content)
         return Identity(bytes.fromhex(marker["cluster"]), bytes.fromhex(marker["volume"]))
     except (ValueError, KeyError, TypeError):
         return None
-    finally:
-        os.close(descriptor)
 
 
 def check_place(path: Path, mount: Path | None) -> None:

@@ -26,7 +26,7 @@ class NewCopies:
             try:
                 if copy_id not in self._files:
                     self._files[copy_id] = volume.create(copy_id, direct=self._direct)
-                with volume.blamed():
+                with volume.blamed:
                     self._files[copy_id].append(pieces)
                 if last:
                     volume.seal(copy_id, self._files[copy_id])

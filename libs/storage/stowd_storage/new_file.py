@@ -35,9 +35,9 @@ def go_direct(descriptor: int) -> bool:
 class NewFile:
     """Blocks. One thread at a time may use it."""
 
-    def __init__(self, path: bytes, *, direct: bool) -> None:
+    def __init__(self, path: bytes, descriptor: int, *, direct: bool) -> None:
         self._path = path
-        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        self._descriptor = descriptor
         self._unaligned_tail = b""
         if direct:
             go_direct(self._descriptor)

@@ -10,6 +10,7 @@ from stowd_common.errors import NO_ROOM, VOLUME_UNAVAILABLE, StowdError
 from stowd_common.limits import MIB
 from stowd_common.rpc.api_pb2 import VolumeState, VolumeView
 from stowd_storage import layout
+from stowd_storage.blank import Blank
 from stowd_storage.marker import Identity, read_marker
 from stowd_storage.new_file import NewFile, go_direct
 from stowd_storage.page_cache import read_if_cached
@@ -21,6 +22,23 @@ READ_AHEAD_BYTES = 4 * MIB
 _DAMAGE = (errno.ENOENT, errno.EIO, errno.EBADMSG, errno.EUCLEAN)
 
 
+class _Blame:
+    """Turns a block's OSErrors into errors that name the volume."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, OSError):
+            return
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise StowdError(NO_ROOM, f"Volume {self._name} is full. Add a volume or free space.") from error
+        raise StowdError(VOLUME_UNAVAILABLE, f"Volume {self._name} failed: {error.strerror}.") from error
+
+
 class Volume:
     """Fails with a StowdError when the volume is at fault, and a DamageError when one copy is."""
 
@@ -29,21 +47,11 @@ class Volume:
         self.root = view.path
         self._reserve_bytes, self._reserve_inodes = view.reserve_bytes, view.reserve_inodes
         self._identity = Identity(cluster_id, view.identity)
-
-    @contextlib.contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Turns the block's OSErrors into errors that name the volume."""
-        try:
-            yield
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise StowdError(
-                    NO_ROOM, f"Volume {self.name} is full. Add a volume or free space."
-                ) from error
-            raise StowdError(VOLUME_UNAVAILABLE, f"Volume {self.name} failed: {error.strerror}.") from error
+        self.blank = Blank(view.path + layout.SEGMENTS)
+        self.blamed = _Blame(view.name)
 
     def check_identity(self) -> None:
-        with self.blamed():
+        with self.blamed:
             found = read_marker(self.root)
         if found != self._identity:
             state = "holds another volume's marker" if found else "is not mounted, or lost its marker"
@@ -51,7 +59,7 @@ class Volume:
 
     def check_room(self, size: int) -> None:
         """Refuse a write of `size` bytes that would reach into the reserve."""
-        with self.blamed():
+        with self.blamed:
             space = os.statvfs(self.root)
         if space.f_bavail * space.f_frsize - size < self._reserve_bytes:
             short = f"{self._reserve_bytes:,} bytes"
@@ -65,10 +73,12 @@ class Volume:
         )
 
     def probe(self) -> VolumeState:
+        """A gateway calls this every second."""
+        self.blank.drop()
         state = VolumeState(volume_id=self.id)
         try:
             self.check_identity()
-            with self.blamed():
+            with self.blamed:
                 space = os.statvfs(self.root)
             state.total_bytes, state.free_bytes = (
                 space.f_blocks * space.f_frsize,
@@ -82,13 +92,14 @@ class Volume:
         return state
 
     def create(self, copy_id: bytes, *, direct: bool) -> NewFile:
-        self.check_identity()
-        with self.blamed():
-            return NewFile(layout.copy_path(self.root, copy_id), direct=direct)
+        """`Volumes.choose` has just checked the identity, and `seal` checks it again."""
+        with self.blamed:
+            path = layout.copy_path(self.root, copy_id)
+            return NewFile(path, self.blank.create(path), direct=direct)
 
     def seal(self, copy_id: bytes, file: NewFile) -> None:
         """After this the copy is durable, and on this volume rather than one mounted over or under it."""
-        with self.blamed():
+        with self.blamed:
             written = file.sync()
             file.close()
             self.check_identity()
@@ -128,7 +139,7 @@ class Volume:
     def remove(self, copy_ids: Iterable[bytes]) -> None:
         """Durably, so that no file comes back after its row has gone."""
         directories = set()
-        with self.blamed():
+        with self.blamed:
             for copy_id in copy_ids:
                 self.check_identity()
                 path = layout.copy_path(self.root, copy_id)
@@ -142,7 +153,7 @@ class Volume:
 
     @contextlib.contextmanager
     def _opened(self, copy_id: bytes) -> Iterator[int]:
-        with self.blamed():
+        with self.blamed:
             try:
                 descriptor = os.open(layout.copy_path(self.root, copy_id), os.O_RDONLY)
                 try:

@@ -6,7 +6,7 @@ SELECT %(job)s, r.name, owner.name, owner.size, owner.prefix || %(detail)s
 FROM (
     SELECT repository_id, name, size, '' AS prefix FROM entries JOIN wanted USING (blob_id)
     UNION ALL
-    SELECT repository_id, name, size, format('part %%s of upload %%s: ', number, encode(id, 'hex'))
+    SELECT repository_id, name, size, format('part %s of upload %s: ', number, encode(id, 'hex'))
     FROM parts JOIN wanted USING (blob_id) JOIN uploads ON id = upload_id
 ) AS owner
 JOIN repositories AS r ON r.id = owner.repository_id

@@ -4,9 +4,7 @@
 SELECT e.blob_id, e.size, e.etag, unix_time(e.modified), textsend(e.metadata::text),
     (SELECT sha256 FROM blobs WHERE id = e.blob_id),
     (SELECT packed FROM locations(e.blob_id, 0, 16)),
-    CASE WHEN e.blob_id IS NOT NULL THEN NULL
-         WHEN EXISTS (SELECT FROM repositories WHERE id = wanted.repository_id) THEN 'no_such_entry'
-         ELSE 'no_such_repository' END
+    CASE WHEN e.blob_id IS NULL THEN why_missing(wanted.repository_id) END
 FROM unnest(
     string_to_array(%(repositories)s, ',')::bigint[], string_to_array(%(names)s, ',')
 ) WITH ORDINALITY AS wanted (repository_id, name, n)

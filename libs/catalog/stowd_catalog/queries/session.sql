@@ -3,6 +3,7 @@
 SELECT set_config('search_path', 'stowd', false),
     set_config('TimeZone', 'UTC', false),
     set_config('DateStyle', 'ISO', false),
+    set_config('client_connection_check_interval', '5s', false),
     set_config('jit', 'off', false),
     set_config('default_transaction_isolation', 'read committed', false),
     set_config('client_min_messages', 'warning', false),

@@ -12,6 +12,7 @@ from stowd_common.rpc import api_pb2 as pb
 from stowd_common.rpc.segment_pb2 import Run
 from stowd_gateway.core.activity import PinnedReader
 from stowd_gateway.core.admission import Ticket
+from stowd_gateway.core.committer import Write
 from stowd_gateway.core.model import (
     UNCONDITIONAL,
     Body,
@@ -44,7 +45,7 @@ class Access:
 
     @property
     def repository(self) -> str:
-        return self._ticket.claims.repository
+        return self._ticket.repository
 
     @property
     def verifier(self) -> bytes:
@@ -205,7 +206,7 @@ class Access:
         return await self._commit(Right.WRITE, change)
 
     async def _commit(self, right: int, change: pb.Change) -> int:
-        return await self._ticket.use(right, self._transfers.committer.commit, change)
+        return await self._ticket.use(right, self._transfers.committer.commit, Write(change))
 
 
 def _change(kind: pb.Change.Kind.ValueType, name: bytes, condition: Condition) -> pb.Change:

@@ -1,9 +1,7 @@
 """What this gateway is in the middle of, which upkeep must not disturb. The heartbeat reports it."""
 
 import asyncio
-import contextlib
 import time
-from collections.abc import Iterator
 from types import TracebackType
 
 from stowd_common.rpc import api_pb2 as pb
@@ -12,6 +10,18 @@ from stowd_storage.volumes import Volumes
 from stowd_storage.writing import Placer
 
 MAX_UNREPORTED_DOWNLOADS = 200_000
+SETTLE_POLL_SECONDS = 0.005
+
+
+class _Lookup:
+    def __init__(self, under_way: set["_Lookup"]) -> None:
+        self._under_way = under_way
+
+    def __enter__(self) -> None:
+        self._under_way.add(self)
+
+    def __exit__(self, *_: object) -> None:
+        self._under_way.remove(self)
 
 
 class Activity:
@@ -21,23 +31,17 @@ class Activity:
         self.placers: set[Placer] = set()
         self.reservations: set[bytes] = set()
         self.downloads: dict[bytes, float] = {}
-        self._lookups: set[asyncio.Future[None]] = set()
+        self._lookups: set[_Lookup] = set()
 
-    @contextlib.contextmanager
-    def looking_up(self) -> Iterator[None]:
+    def looking_up(self) -> "_Lookup":
         """Whoever reads a blob that a lookup found pins it before awaiting anything else."""
-        ended = asyncio.get_running_loop().create_future()
-        self._lookups.add(ended)
-        try:
-            yield
-        finally:
-            self._lookups.remove(ended)
-            ended.set_result(None)
+        return _Lookup(self._lookups)
 
     async def settle(self) -> None:
         """Return once each blob that a lookup under way may find is pinned, or will not be read."""
-        if self._lookups:
-            await asyncio.wait(self._lookups.copy())
+        under_way = self._lookups.copy()
+        while not under_way.isdisjoint(self._lookups):
+            await asyncio.sleep(SETTLE_POLL_SECONDS)
         # A lookup that has just ended has woken its readers, but they have yet to run.
         await asyncio.sleep(0)
 

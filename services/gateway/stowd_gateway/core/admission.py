@@ -44,7 +44,8 @@ class Ticket:
         self.token = self.verifier = b""
         self.claims = Claims()
         # Copies of claims that every request reads.
-        self.repository_id = self._rights = 0
+        self.repository_id = self.pool_id = self._rights = 0
+        self.repository = ""
         self._renew_at = 0.0
         self.near_quota = False
         """The quota has refused an upload since this token was issued."""
@@ -56,7 +57,12 @@ class Ticket:
         if self.verifier not in (b"", admitted.verifier):
             raise StowdError(BAD_PROOF)
         self.token, self.verifier, self.claims = admitted.token, admitted.verifier, claims
-        self.repository_id, self.near_quota = claims.repository_id, False
+        self.repository, self.repository_id, self.pool_id = (
+            claims.repository,
+            claims.repository_id,
+            claims.pool_id,
+        )
+        self.near_quota = False
         # A repository's absence is never cached: it may be created at any moment.
         self._rights = claims.rights if claims.repository_id else 0
         self._renew_at = time.monotonic() + (claims.expires - time.time()) * RENEW_AFTER_SHARE

@@ -1,4 +1,4 @@
-"""Changes to one repository that wait together are committed in one transaction."""
+"""Changes to one repository that wait together share one pack, one sync and one transaction."""
 
 import asyncio
 from collections.abc import Sequence
@@ -6,44 +6,75 @@ from typing import NamedTuple
 
 from stowd_common.ids import new_id
 from stowd_common.rpc import api_pb2 as pb
+from stowd_common.rpc.segment_pb2 import Run
+from stowd_gateway.core.activity import Activity
 from stowd_gateway.core.admission import Ticket
 from stowd_gateway.core.api_client import ApiClient
 from stowd_gateway.core.batching import Batcher, settle
+from stowd_storage.segment import Bytes
+from stowd_storage.threads import in_thread
+from stowd_storage.writing import Placer, write_pack
 
-MAX_GROUPS = 256
+MAX_CHANGES = 256
 
 
-class Group(NamedTuple):
-    """Segments, and all the changes that use them: a segment is never split between commits."""
+class Write(NamedTuple):
+    change: pb.Change
+    segments: Sequence[pb.Segment] = ()
+    """Durable already, and used by this change alone."""
+    small: tuple[Run, Sequence[Bytes]] | None = None
+    """A blob that is yet to be written."""
 
-    segments: Sequence[pb.Segment]
-    changes: Sequence[pb.Change]
-    futures: Sequence[asyncio.Future[int]]
+
+class _Waiting(NamedTuple):
+    future: asyncio.Future[int]
+    write: Write
+    pool_id: int
 
 
 class Committer:
-    def __init__(self, api: ApiClient) -> None:
-        self._api = api
-        self._batcher = Batcher[Group](self._run, lambda group: group.futures, MAX_GROUPS)
+    """A pack is not written while the one before commits: larger batches gain more than the overlap."""
 
-    def commit(
-        self, ticket: Ticket, change: pb.Change, segments: Sequence[pb.Segment] = ()
-    ) -> asyncio.Future[int]:
-        change.token = ticket.token
-        future = asyncio.get_running_loop().create_future()
-        self.add(ticket.repository_id, Group(segments, (change,), (future,)))
+    def __init__(self, api: ApiClient, activity: Activity) -> None:
+        self._api, self._activity = api, activity
+        self._loop = asyncio.get_running_loop()
+        self._batcher = Batcher[_Waiting](self._run, MAX_CHANGES)
+
+    def commit(self, ticket: Ticket, write: Write) -> asyncio.Future[int]:
+        write.change.token = ticket.token
+        future = self._loop.create_future()
+        # Small bodies have a lane of their own, so that a slow disk holds up no delete.
+        lane = (ticket.repository_id, write.small is None)
+        self._batcher.add(lane, _Waiting(future, write, ticket.pool_id))
         return future
 
-    def add(self, repository_id: int, group: Group) -> None:
-        self._batcher.add(repository_id, group)
+    async def _run(self, batch: list[_Waiting]) -> None:
+        writes = [waiting.write for waiting in batch]
+        if blobs := [write.small for write in writes if write.small]:
+            placer = Placer(self._activity.volumes, batch[0].pool_id)
+            self._activity.placers.add(placer)
+            try:
+                pack = await in_thread(write_pack, placer, blobs)
+                for write, (run, _) in zip(writes, blobs, strict=True):
+                    # A change that is sent again has been given a run before.
+                    del write.change.runs[:]
+                    write.change.runs.add(segment_id=pack.id, offset=run.offset, size=run.size)
+                # Once the commit is on its way.
+                self._loop.call_soon(self._make_blanks, pack)
+                await self._send(batch, [pack])
+            finally:
+                self._activity.placers.remove(placer)
+        else:
+            await self._send(batch, [segment for write in writes for segment in write.segments])
 
-    async def _run(self, groups: list[Group]) -> None:
-        batch = pb.Batch(
-            id=new_id(),
-            segments=[segment for group in groups for segment in group.segments],
-            changes=[change for group in groups for change in group.changes],
-        )
-        verdicts = await self._api.commits.ask(batch)
-        futures, modified = [future for group in groups for future in group.futures], verdicts.modified
-        for future, code in zip(futures, verdicts.errors, strict=True):
-            settle(future, code, modified)
+    def _make_blanks(self, pack: pb.Segment) -> None:
+        for copy in pack.copies:
+            if volume := self._activity.volumes.by_id.get(copy.volume_id):
+                in_thread(volume.blank.make)
+
+    async def _send(self, batch: list[_Waiting], segments: list[pb.Segment]) -> None:
+        changes = [waiting.write.change for waiting in batch]
+        verdicts = await self._api.commits.ask(pb.Batch(id=new_id(), segments=segments, changes=changes))
+        modified = verdicts.modified
+        for waiting, code in zip(batch, verdicts.errors, strict=True):
+            settle(waiting.future, code, modified)

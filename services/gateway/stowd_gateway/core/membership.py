@@ -26,10 +26,10 @@ LEAVING_SECONDS = 2
 
 
 class Membership:
-    def __init__(self, api: ApiClient, settings: Settings) -> None:
+    def __init__(self, api: ApiClient, settings: Settings, process: int = 0) -> None:
         self._api, self._node = api, settings.node
         # A restarted gateway has the name of the one before it, whose pins it thereby drops.
-        self._name = f"{settings.node}/{settings.host}:{settings.port}"
+        self._name = f"{settings.node}/{settings.host}:{settings.port}/{process}"
         self._volumes = Volumes()
         self._watch = VolumeWatch(self._volumes)
         self._view = pb.ClusterView()

@@ -10,23 +10,23 @@ from stowd_gateway.core.batching import Batcher, settle
 
 MAX_LOOKUPS = 512
 
-_Lookup = tuple[bytes, bytes, asyncio.Future[pb.Entry]]
+_Lookup = tuple[asyncio.Future[pb.Entry], bytes, bytes]
 
 
 class Resolver:
     def __init__(self, api: ApiClient, activity: Activity) -> None:
         self._api, self._activity = api, activity
         self._new_future = asyncio.get_running_loop().create_future
-        self._batcher = Batcher[_Lookup](self._run, lambda lookup: lookup[2:], MAX_LOOKUPS)
+        self._batcher = Batcher[_Lookup](self._run, MAX_LOOKUPS)
 
     def resolve(self, ticket: Ticket, name: bytes) -> asyncio.Future[pb.Entry]:
         # A lookup never joins one in flight, which may have begun before the last write was acknowledged.
         future = self._new_future()
-        self._batcher.add(0, (ticket.token, name, future))
+        self._batcher.add(0, (future, ticket.token, name))
         return future
 
     async def _run(self, lookups: list[_Lookup]) -> None:
-        tokens, names, futures = zip(*lookups, strict=True)
+        futures, tokens, names = zip(*lookups, strict=True)
         with self._activity.looking_up():
             reply = await self._api.resolves.ask(pb.Lookups(tokens=tokens, names=names))
             for future, entry in zip(futures, reply.entries, strict=True):

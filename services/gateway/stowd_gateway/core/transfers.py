@@ -11,9 +11,8 @@ from stowd_common.rpc.segment_pb2 import Run
 from stowd_gateway.core.activity import Activity, PinnedReader
 from stowd_gateway.core.admission import Ticket
 from stowd_gateway.core.api_client import ApiClient
-from stowd_gateway.core.committer import Committer
+from stowd_gateway.core.committer import Committer, Write
 from stowd_gateway.core.model import Body
-from stowd_gateway.core.packer import Packer
 from stowd_gateway.core.reservation import Reservation
 from stowd_gateway.core.resolver import Resolver
 from stowd_storage.segment import Bytes
@@ -35,8 +34,7 @@ class Transfers:
     def __init__(self, api: ApiClient, activity: Activity) -> None:
         self.api, self.activity = api, activity
         self.resolver = Resolver(api, activity)
-        self.committer = Committer(api)
-        self._packer = Packer(activity, self.committer)
+        self.committer = Committer(api, activity)
         self._streaming = 0
 
     def reader(self, ticket: Ticket, entry: pb.Entry, start: int, length: int) -> PinnedReader:
@@ -59,24 +57,19 @@ class Transfers:
             for chunk in chunks:
                 hasher.update(chunk)
         _describe(change, body, size, sha256.digest())
-        if not size:
-            return await ticket.use(Right.WRITE, self.committer.commit, change)
+        write = Write(change, (), (label, chunks) if size else None)
         if ticket.near_quota:
             # A refused body would take room on the disk until the next GC.
             async with Reservation(self.api, self.activity, ticket, change) as reservation:
                 await reservation.cover(size)
-                return await ticket.use(Right.WRITE, self._packer.store, (change, label, chunks))
-        return await ticket.use(Right.WRITE, self._packer.store, (change, label, chunks))
+                return await ticket.use(Right.WRITE, self.committer.commit, write)
+        return await ticket.use(Right.WRITE, self.committer.commit, write)
 
     async def _store_large(
         self, ticket: Ticket, change: pb.Change, label: Run, body: Body, chunks: list[Bytes], size: int
     ) -> int:
-        placer = Placer(self.activity.volumes, ticket.claims.pool_id)
+        placer = Placer(self.activity.volumes, ticket.pool_id)
         writer = BlobWriter(placer, label, body.size)
-
-        def commit(ticket: Ticket, change: pb.Change) -> asyncio.Future[int]:
-            return self.committer.commit(ticket, change, writer.segments)
-
         self.activity.placers.add(placer)
         self._streaming += 1
         try:
@@ -89,7 +82,7 @@ class Transfers:
                     raise
                 # From here on the files are never removed: a commit that seems to fail may have named them.
                 change.runs.extend(writer.runs)
-                return await ticket.use(Right.WRITE, commit, change)
+                return await ticket.use(Right.WRITE, self.committer.commit, Write(change, writer.segments))
         finally:
             self._streaming -= 1
             self.activity.placers.remove(placer)

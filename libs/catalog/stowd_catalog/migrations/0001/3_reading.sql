@@ -11,6 +11,13 @@ LANGUAGE sql STABLE AS $$
     LEFT JOIN copies AS c ON c.segment_id = x.segment_id
 $$;
 
+-- Not inlined, so that a lookup that finds its name pays nothing for it.
+CREATE FUNCTION why_missing(repo_id bigint) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    PERFORM FROM repositories WHERE id = repo_id;
+    RETURN CASE WHEN FOUND THEN 'no_such_entry' ELSE 'no_such_repository' END;
+END $$;
+
 -- Names from `low` on, with those that have the delimiter after the prefix rolled up into folders,
 -- which have no size. A folder costs one seek, however much it holds.
 CREATE FUNCTION walk_folders(repo_id bigint, prefix bytea, delimiter bytea, low bytea, most integer)
