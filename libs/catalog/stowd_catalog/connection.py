@@ -33,7 +33,7 @@ class Connection:
     def __init__(self, connection: psycopg.AsyncConnection[Row], *, prepares: bool) -> None:
         self._connection, self._pq, self._prepares = connection, connection.pgconn, prepares
         self._loop, self._socket = asyncio.get_running_loop(), connection.fileno()
-        self._transformers: dict[str, Transformer] = {}
+        self._transformers: dict[str, psycopg.abc.Transformer] = {}
         self._prepared: dict[tuple[str, tuple[int, ...]], bytes] = {}
         self._answer: asyncio.Future[pq.abc.PGresult] | None = None
         self._result: pq.abc.PGresult | None = None

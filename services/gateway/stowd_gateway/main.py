@@ -45,6 +45,7 @@ async def _running(number: int, sibling_pids: Sequence[int], settings: Settings)
 
     server = ClientServer(files.handle, unready, settings.idle_timeout.total_seconds())
     runner = web.ServerRunner(server, shutdown_timeout=settings.drain_timeout.total_seconds())
+    status: contextlib.AbstractAsyncContextManager[None]
     if number:
         status = status_socket(sibling_socket(settings, number), unready)
     else:

@@ -8,13 +8,14 @@ FROM (
 ) AS page;
 
 -- name: collectable_totals
-SELECT count(*) FILTER (WHERE NOT pinned), coalesce(sum(size) FILTER (WHERE NOT pinned), 0)::bigint,
+SELECT count(*) FILTER (WHERE NOT pinned), coalesce(sum(charge) FILTER (WHERE NOT pinned), 0)::bigint,
     count(*) FILTER (WHERE pinned)
 FROM (
-    SELECT (SELECT size FROM blobs WHERE id = r.blob_id), r.blob_id IN (SELECT blob_id FROM pins) AS pinned
+    SELECT r.charge, r.blob_id IN (SELECT blob_id FROM pins) AS pinned
     FROM (VALUES (false, %(now)s::timestamptz), (true, %(cutoff)s)) AS class (named, cutoff)
     CROSS JOIN LATERAL (
-        SELECT blob_id FROM retired WHERE (name IS NOT NULL) = class.named AND retired_at <= class.cutoff OFFSET 0
+        SELECT blob_id, charge FROM retired
+        WHERE (name IS NOT NULL) = class.named AND retired_at <= class.cutoff AND (class.named OR charge > 0) OFFSET 0
     ) AS r
 ) AS due;
 

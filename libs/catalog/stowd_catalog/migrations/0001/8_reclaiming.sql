@@ -16,9 +16,9 @@ BEGIN
     -- Waits for any copy that is being made of one, whose extents the next statement then sees.
     PERFORM FROM blobs WHERE id = ANY (unpinned) ORDER BY id FOR UPDATE;
     WITH gone AS (
-        DELETE FROM retired WHERE blob_id = ANY (unpinned) RETURNING blob_id, repository_id, charge
+        DELETE FROM retired WHERE blob_id = ANY (unpinned) RETURNING blob_id, repository_id, charge, name
     ), gone_blobs AS (
-        DELETE FROM blobs WHERE id = ANY (ARRAY(SELECT blob_id FROM gone)) RETURNING size
+        DELETE FROM blobs WHERE id = ANY (ARRAY(SELECT blob_id FROM gone))
     ), gone_extents AS (
         DELETE FROM extents WHERE blob_id = ANY (ARRAY(SELECT blob_id FROM gone)) RETURNING segment_id
     ), loosened AS (
@@ -28,7 +28,8 @@ BEGIN
         FROM (SELECT repository_id, sum(charge) AS charge FROM gone GROUP BY repository_id) AS share
         WHERE id = share.repository_id
     )
-    SELECT count(*), coalesce(sum(size), 0) INTO freed, freed_bytes FROM gone_blobs;
+    -- The rest, such as the parts of a completed upload, are no objects that users know of.
+    SELECT count(*), coalesce(sum(charge), 0) INTO freed, freed_bytes FROM gone WHERE charge > 0 OR name IS NOT NULL;
 END $$;
 
 -- The stretches of a segment's runs that extents need, each once however many blobs share it.
