@@ -1,35 +1,25 @@
 """Writing one file from start to end, and making it durable."""
 
-import fcntl
-import mmap
 import os
 import threading
 from collections.abc import Iterable
 
 from stowd_common.durable import sync_directory
 from stowd_common.limits import MIB
+from stowd_storage.direct_io import aligned_buffer, go_direct
 from stowd_storage.segment import ALIGNMENT, Bytes
 
-STAGING_BYTES = 2 * MIB + 4 * ALIGNMENT
+STAGING_BYTES = 4 * MIB
 
 
 class _Staging(threading.local):
     """Direct I/O needs aligned memory. It belongs to the thread, so a stalled upload holds none."""
 
     def __init__(self) -> None:
-        self.view = memoryview(mmap.mmap(-1, STAGING_BYTES, mmap.MAP_PRIVATE))
+        self.view = aligned_buffer(STAGING_BYTES)
 
 
 _staging = _Staging()
-
-
-def go_direct(descriptor: int) -> bool:
-    """Bypass the page cache, on a file system that can."""
-    try:
-        fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
-    except OSError:
-        return False
-    return True
 
 
 class NewFile:

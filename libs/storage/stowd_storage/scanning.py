@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import mmap
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -11,6 +10,7 @@ from stowd_common.errors import VOLUME_UNAVAILABLE, StowdError
 from stowd_common.limits import MIB
 from stowd_common.rpc.segment_pb2 import Trailer
 from stowd_storage import segment
+from stowd_storage.direct_io import aligned_buffer
 from stowd_storage.new_copies import NewCopies
 from stowd_storage.segment import ALIGNMENT, HEADER, MAX_TAIL_BYTES, DamageError, Span
 from stowd_storage.volume import Volume
@@ -26,7 +26,7 @@ Pace = Callable[[int], None]
 class _Buffers(threading.local):
     def __init__(self) -> None:
         size = max(WINDOW_BYTES, MAX_TAIL_BYTES) + 2 * ALIGNMENT
-        self.window, self.patch = (memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE)) for _ in range(2))
+        self.window, self.patch = aligned_buffer(size), aligned_buffer(size)
 
 
 _buffers = _Buffers()

@@ -11,8 +11,9 @@ from stowd_common.limits import MIB
 from stowd_common.rpc.api_pb2 import VolumeState, VolumeView
 from stowd_storage import layout
 from stowd_storage.blank import Blank
+from stowd_storage.direct_io import go_direct
 from stowd_storage.marker import Identity, read_marker
-from stowd_storage.new_file import NewFile, go_direct
+from stowd_storage.new_file import NewFile
 from stowd_storage.page_cache import read_if_cached
 from stowd_storage.segment import DamageError
 
