@@ -4,9 +4,12 @@ import http.client
 import io
 import os
 import re
+import socket
+import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, redirect_stdout
+from functools import cache
 
 from stowd_common.limits import MIB
 from tests.harness import Stowd
@@ -27,9 +30,9 @@ _FILLER = os.urandom(MIB)
 
 
 @contextmanager
-def new_store(*flags):
+def new_store(*flags, tls=False):
     """A running store with the repository `bench`."""
-    store = Stowd(*flags)
+    store = Stowd(*flags, tls=tls)
     try:
         store.start().run("repo", "create", "bench")
         yield store
@@ -39,9 +42,20 @@ def new_store(*flags):
             store.close()
 
 
+def connect(store):
+    link = socket.create_connection(("127.0.0.1", store.port), timeout=600)
+    return _trusting(store.ca_file).wrap_socket(link, server_hostname="127.0.0.1") if store.ca_file else link
+
+
+@cache
+def _trusting(ca_file):
+    return ssl.create_default_context(cafile=ca_file)
+
+
 def call(store, method, path, body=None, headers=None):
     """Returns the length of the reply's body."""
-    with closing(http.client.HTTPConnection("127.0.0.1", store.port, timeout=600)) as connection:
+    with closing(http.client.HTTPConnection("127.0.0.1", store.port)) as connection:
+        connection.sock = connect(store)
         connection.request(method, path, body, {"Authorization": f"Bearer {store.key}", **(headers or {})})
         reply, size, sink = connection.getresponse(), 0, bytearray(MIB)
         assert reply.status < 300, reply.read()

@@ -2,13 +2,12 @@
 
 import re
 import resource
-import socket
 import threading
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from bench.load import call, new_store, put_large
+from bench.load import call, connect, new_store, put_large
 from stowd_common.limits import GIB, MIB
 
 STALLED = 1000
@@ -37,7 +36,7 @@ def peak_of(store, what):
 def stall(store, head, body=b""):
     with ExitStack() as sockets:
         for _ in range(STALLED):
-            link = sockets.enter_context(socket.create_connection(("127.0.0.1", store.port)))
+            link = sockets.enter_context(connect(store))
             link.sendall(
                 f"{head}\r\nHost: bench\r\nAuthorization: Bearer {store.key}\r\n\r\n".encode() + body
             )
@@ -45,21 +44,27 @@ def stall(store, head, body=b""):
         assert call(store, "GET", "/bench/large", headers={"Range": f"bytes=0-{GIB - 1}"}) == GIB
 
 
+def measure(store):
+    with peak_of(store, "idle"):
+        time.sleep(0.5)
+    with peak_of(store, "uploading 10 GiB"):
+        put_large(store, "/bench/large", 10 * 1024)
+    with peak_of(store, "downloading 10 GiB"):
+        assert call(store, "GET", "/bench/large") == 10 * GIB
+    with peak_of(store, f"{STALLED:,} stalled readers"):
+        stall(store, "GET /bench/large HTTP/1.1")
+    with peak_of(store.restart(), f"{STALLED:,} stalled writers"):
+        stall(store, f"PUT /bench/stalled HTTP/1.1\r\nContent-Length: {8 * MIB}", bytes(MIB))
+
+
 def main():
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    # One process, so that it has all of the load.
-    with new_store("--gateway-processes", 1) as store:
-        with peak_of(store, "idle"):
-            time.sleep(0.5)
-        with peak_of(store, "uploading 10 GiB"):
-            put_large(store, "/bench/large", 10 * 1024)
-        with peak_of(store, "downloading 10 GiB"):
-            assert call(store, "GET", "/bench/large") == 10 * GIB
-        with peak_of(store, f"{STALLED:,} stalled readers"):
-            stall(store, "GET /bench/large HTTP/1.1")
-        with peak_of(store.restart(), f"{STALLED:,} stalled writers"):
-            stall(store, f"PUT /bench/stalled HTTP/1.1\r\nContent-Length: {8 * MIB}", bytes(MIB))
+    for tls in (False, True):
+        print("TLS" if tls else "HTTP")
+        # One process, so that it has all of the load.
+        with new_store("--gateway-processes", 1, tls=tls) as store:
+            measure(store)
 
 
 if __name__ == "__main__":

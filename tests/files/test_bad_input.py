@@ -120,7 +120,8 @@ def test_an_object_has_at_most_five_tebibytes(repo, wire):
     with wire.begin("PUT", f"/{repo}/k", head | {"Content-Length": (5 << 40) + 1}) as link:
         assert receive(link).error == (400, "EntityTooLarge")
     with wire.begin("PUT", f"/{repo}/k", head | {"Content-Length": 5 << 40}) as link:
-        assert link.recv(12) == b"HTTP/1.1 100"
+        # The limit lets it pass, and only the size of the disk does not.
+        assert link.recv(12) == b"HTTP/1.1 507"
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,12 @@ import os
 import queue
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
 from prometheus_client import Counter
 
 MAX_QUEUED_LINES = 10_000
@@ -25,14 +28,18 @@ class _JsonLines(logging.Handler):
         self.lines: queue.Queue[bytes] = queue.Queue(MAX_QUEUED_LINES)
 
     def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        # A client's fault, of which aiohttp's message would quote the header, key and all.
+        if isinstance(error, HttpProcessingError | web.RequestPayloadError):
+            return
         fields = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "service": self._service,
             "message": record.getMessage(),
         }
-        if record.exc_info:
-            fields["traceback"] = logging.Formatter().formatException(record.exc_info)
+        if isinstance(error, BaseException):
+            fields["traceback"] = "".join(traceback.format_exception(error))
         try:
             self.lines.put_nowait(json.dumps(fields).encode() + b"\n")
         except queue.Full:

@@ -6,8 +6,10 @@ import gc
 import logging
 import resource
 import signal
+import ssl
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any
 
 import aiofastnet
 import uvloop
@@ -36,6 +38,14 @@ def run_service(name: str, service: Service, settings: Settings) -> None:
             sys.exit(1)
 
 
+def _log_unless_hang_up(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """A health check that connects and leaves in the middle of a TLS handshake is no error of ours."""
+    error = context.get("exception")
+    # The transport reports some as a class.
+    if not issubclass(error if isinstance(error, type) else type(error), ConnectionError | ssl.SSLError):
+        loop.default_exception_handler(context)
+
+
 async def _serve(service: Service, settings: Settings) -> None:
     task = asyncio.current_task()
     assert task is not None
@@ -48,6 +58,7 @@ async def _serve(service: Service, settings: Settings) -> None:
             task.cancel()
         stopping.set()
 
+    asyncio.get_running_loop().set_exception_handler(_log_unless_hang_up)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop)
     with contextlib.suppress(asyncio.CancelledError):

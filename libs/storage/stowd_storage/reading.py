@@ -67,6 +67,11 @@ class BlobReader:
                 break
         raise failure or StowdError(DAMAGED, "The catalog lists no place for these bytes.")
 
+    def unread(self, count: int) -> None:
+        """Let the next read start that many bytes back."""
+        self._position -= count
+        self.remaining += count
+
     async def feed(self, updates: Sequence[Callable[[Bytes], object]]) -> None:
         """Pass all remaining bytes to each of `updates`, in a thread, while the next are read."""
         while 0 < self.remaining <= INLINE_FEED_BYTES:

@@ -58,6 +58,12 @@ class Volume:
             state = "holds another volume's marker" if found else "is not mounted, or lost its marker"
             raise StowdError(VOLUME_UNAVAILABLE, f"Volume {self.name} {state}.")
 
+    def room(self) -> int:
+        """The free bytes above the reserve."""
+        with self.blamed:
+            space = os.statvfs(self.root)
+        return max(space.f_bavail * space.f_frsize - self._reserve_bytes, 0)
+
     def check_room(self, size: int) -> None:
         """Refuse a write of `size` bytes that would reach into the reserve."""
         with self.blamed:

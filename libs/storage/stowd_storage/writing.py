@@ -1,10 +1,11 @@
 """Durable writes of uploads, as packs and as large blobs. Everything here blocks."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from stowd_common.errors import StowdError
+from stowd_common.errors import NO_ROOM, StowdError
 from stowd_common.ids import new_id
 from stowd_common.rpc.api_pb2 import Segment, WrittenRun
 from stowd_common.rpc.segment_pb2 import Run
@@ -42,6 +43,20 @@ class Placer:
     def attempts(self) -> int:
         """Enough to get past every failing volume."""
         return len(self._volumes.by_id) or 1
+
+    def check_room(self, size: int) -> None:
+        """Refuse at once a blob that would only fill the volumes and then fail."""
+        volumes = self._volumes
+        candidates, copies = volumes.writable(self._pool_id), volumes.pool_copies.get(self._pool_id, 1)
+        volumes.choose(candidates, copies, min(size, MAX_PAYLOAD_BYTES))
+        room = 0
+        for volume in candidates:
+            with contextlib.suppress(StowdError):
+                room += 0 if volume.id in volumes.hung else volume.room()
+        if size * copies > room:
+            raise StowdError(
+                NO_ROOM, f"The volumes have room for {room // copies:,} bytes, not for {size:,}."
+            )
 
     def begin(self, size: int, *, direct: bool) -> SegmentWriter:
         volumes = self._volumes

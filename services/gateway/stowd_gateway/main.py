@@ -43,7 +43,7 @@ async def _running(number: int, sibling_pids: Sequence[int], settings: Settings)
     def unready() -> str:
         return membership.trouble or ("" if listens and siblings.started else "starting")
 
-    server = ClientServer(files.handle, unready, settings.idle_timeout.total_seconds())
+    server = ClientServer(files, unready, settings.idle_timeout.total_seconds())
     runner = web.ServerRunner(server, shutdown_timeout=settings.drain_timeout.total_seconds())
     status: contextlib.AbstractAsyncContextManager[None]
     if number:

@@ -1,5 +1,6 @@
 """A token in use, and keeping it fresh."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from typing import Protocol, TypeVar
@@ -18,6 +19,7 @@ from stowd_common.rpc import api_pb2 as pb
 from stowd_common.rpc.token_pb2 import Claims
 from stowd_common.tokens import require
 from stowd_gateway.core.api_client import ApiClient
+from stowd_gateway.core.batching import MAX_WAITING, Batcher, settle
 from stowd_gateway.core.membership import Membership
 
 # The rest of a token's life is left for requests that are under way with it.
@@ -47,10 +49,17 @@ class Ticket:
         self.repository_id = self.pool_id = self._rights = 0
         self.repository = ""
         self._renew_at = 0.0
+        self._renewals = Batcher(self._renew_for, MAX_WAITING)
         self.near_quota = False
         """The quota has refused an upload since this token was issued."""
 
-    async def renew(self) -> None:
+    def renew(self) -> asyncio.Future[None]:
+        """Requests that need a new token at the same moment share one that is asked for after them all."""
+        future = asyncio.get_running_loop().create_future()
+        self._renewals.add(None, (future,))
+        return future
+
+    async def _renew_for(self, waiting: list[tuple[asyncio.Future[None]]]) -> None:
         admitted = await self._api.call(self._api.admission.Admit, self._request)
         claims = await self._membership.check_token(admitted.token)
         # Clients proved themselves against the first verifier, and against no other.
@@ -66,6 +75,8 @@ class Ticket:
         # A repository's absence is never cached: it may be created at any moment.
         self._rights = claims.rights if claims.repository_id else 0
         self._renew_at = time.monotonic() + (claims.expires - time.time()) * RENEW_AFTER_SHARE
+        for (future,) in waiting:
+            settle(future, "", None)
 
     async def current_token(self) -> bytes:
         if time.monotonic() >= self._renew_at:

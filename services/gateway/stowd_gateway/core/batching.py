@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, Generic, TypeVar
 
-from stowd_common.errors import BY_CODE, INTERNAL, OVERLOADED, StowdError
+from stowd_common.errors import BY_CODE, INTERNAL, OVERLOADED, UNAVAILABLE, StowdError
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +58,11 @@ class Batcher(Generic[_Item]):
             try:
                 await self._run(batch)
             except Exception as error:
+                if isinstance(error, StowdError) and error.kind is UNAVAILABLE:
+                    # Those behind it have waited on the same silence, and would each wait it out again.
+                    batch += items
+                    self._waiting -= len(items)
+                    items.clear()
                 _fail(batch, error)
             if items or len(batch) > 1:
                 for _ in range(TURNS_BETWEEN_BATCHES):

@@ -13,7 +13,7 @@ from stowd_gateway.core.admission import Ticket
 from stowd_gateway.core.api_client import ApiClient
 from stowd_gateway.core.committer import Committer, Write
 from stowd_gateway.core.model import Body
-from stowd_gateway.core.reservation import Reservation
+from stowd_gateway.core.reservation import UNRESERVED_BYTES, Reservation
 from stowd_gateway.core.resolver import Resolver
 from stowd_storage.segment import Bytes
 from stowd_storage.threads import feed_all, in_thread
@@ -74,6 +74,8 @@ class Transfers:
         self._streaming += 1
         try:
             async with Reservation(self.api, self.activity, ticket, change) as reservation:
+                if body.size and body.size > UNRESERVED_BYTES:
+                    await in_thread(placer.check_room, body.size)
                 await reservation.cover(body.size or 0)
                 try:
                     _describe(change, body, *await self._stream(writer, reservation, body, chunks, size))

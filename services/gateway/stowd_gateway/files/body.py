@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Mapping
 from xml.etree.ElementTree import Element
 
+from aiohttp import HttpVersion11
 from multidict import istr
 
 from stowd_common.errors import INVALID_REQUEST, TOO_LARGE, StowdError
@@ -26,6 +27,7 @@ _DECODED_LENGTH = "x-amz-decoded-content-length"
 _SDK_ALGORITHM = "x-amz-sdk-checksum-algorithm"
 _CHECKSUM_HEADERS = frozenset({_SDK_ALGORITHM, *BY_HEADER})
 _FRAMING_HEADERS = frozenset({_DECODED_LENGTH, "x-amz-trailer"})
+_LENGTH_HEADERS = frozenset({"content-length", "transfer-encoding"})
 _INLINE_XML_BYTES = 16 * KIB
 
 
@@ -124,9 +126,10 @@ class ObjectBody(_CheckedBody):
             raise StowdError(INVALID_REQUEST, "A PUT stores a whole object and takes no Content-Range.")
         if self.size is not None and self.size > MAX_BLOB_BYTES:
             raise StowdError(TOO_LARGE)
+        # Only HTTP/1.1 says that a request with neither header has no body.
+        if _LENGTH_HEADERS.isdisjoint(names) and (call.is_s3 or call.request.version < HttpVersion11):
+            raise StowdError(MISSING_CONTENT_LENGTH)
         if call.is_s3:
-            if "content-length" not in names and "transfer-encoding" not in names:
-                raise StowdError(MISSING_CONTENT_LENGTH)
             self._compute("md5")
         if algorithm:
             self._keep(algorithm)

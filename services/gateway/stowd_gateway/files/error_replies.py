@@ -25,14 +25,19 @@ def error_reply(request: BaseRequest, cause: Exception) -> Reply:
         # The query stays out of the log: a presigned one is as good as a key.
         path = request.raw_path.partition("?")[0]
         log.error("Request %s failed: %s %a", request_id, request.method, path, exc_info=cause)
-    if _speaks_s3(request):
+    return dress(error, _speaks_s3(request), request_id)
+
+
+def dress(error: StowdError, for_s3: bool, request_id: str | None = None) -> Reply:
+    if for_s3:
         code, status = s3_code_and_status(error.kind)
         headers = {"Content-Type": documents.CONTENT_TYPE}
         fields = documents.elements(Code=code, Message=error.message, RequestId=request_id)
         body = b"%b<Error>%b</Error>" % (documents.DECLARATION, fields)
     else:
         status, headers, body = int(error.kind.status), {"Content-Type": PROBLEM_TYPE}, problem_body(error)
-    headers["x-amz-request-id"] = request_id
+    if request_id:
+        headers["x-amz-request-id"] = request_id
     if status == 401:
         headers["WWW-Authenticate"] = _CHALLENGE
     elif status == 405:

@@ -3,13 +3,14 @@
 from aiohttp.web import BaseRequest
 from multidict import istr
 
+from stowd_common.errors import StowdError
 from stowd_common.settings import Settings
 from stowd_gateway.core.core import Core
 from stowd_gateway.files import head
 from stowd_gateway.files.address import Addresses, Query, parse_query
 from stowd_gateway.files.authentication import proof_of
 from stowd_gateway.files.call import Call
-from stowd_gateway.files.error_replies import error_reply
+from stowd_gateway.files.error_replies import dress, error_reply
 from stowd_gateway.files.routes import BUCKET, OBJECT, SERVICE, handler_for
 from stowd_gateway.web.reply import Reply
 
@@ -48,3 +49,7 @@ class FilesProtocol:
             )
         except Exception as error:
             return error_reply(request, error)
+
+    def refuse(self, error: StowdError) -> Reply:
+        """Nothing says what kind of client this is. A person can read XML, and an SDK nothing else."""
+        return dress(error, for_s3=True)

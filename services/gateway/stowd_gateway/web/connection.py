@@ -1,12 +1,31 @@
-"""One client's connection: sending with backpressure, and dropping a client that stops reading."""
+"""One client's connection: bounding what comes in, and sending with backpressure."""
 
 import asyncio
 import fcntl
 import sys
 import termios
+from collections.abc import Callable
 from typing import Any, ClassVar, cast
 
-from aiohttp import web
+from aiohttp import StreamReader, web
+from aiohttp.http_exceptions import HttpProcessingError, LineTooLong
+from aiohttp.streams import EMPTY_PAYLOAD
+
+from stowd_common.errors import INVALID_REQUEST, StowdError
+from stowd_common.limits import KIB
+
+# Room for two percent-encoded names and a presigned query.
+MAX_LINE_BYTES = 16 * KIB
+MAX_HEADERS = 256
+MAX_UNFINISHED_HEAD_BYTES = 64 * KIB
+READ_BUFFER_BYTES = 256 * KIB
+SLICE_BYTES = 64 * KIB
+
+Refusal = Callable[[StowdError], web.StreamResponse]
+"""Dresses an error for a request that could not be read."""
+
+_TOO_LONG = "A request's head has at most 64 KiB, in up to 256 lines of at most 16 KiB."
+_MALFORMED = "The request is not valid HTTP. Is there a stray line break or control character in a header?"
 
 
 class Connection(web.RequestHandler):
@@ -14,19 +33,85 @@ class Connection(web.RequestHandler):
     """How many connections wait for their client to read."""
     draining: ClassVar[bool] = False
 
-    def __init__(self, manager: web.Server, idle_seconds: float, **options: Any) -> None:
-        super().__init__(manager, keepalive_timeout=idle_seconds, **options)
-        self._idle_seconds = idle_seconds
+    def __init__(self, manager: web.Server, idle_seconds: float, refusal: Refusal) -> None:
+        super().__init__(
+            manager,
+            loop=asyncio.get_running_loop(),
+            keepalive_timeout=idle_seconds,
+            access_log=None,  # type: ignore[arg-type]
+            auto_decompress=False,
+            max_line_size=MAX_LINE_BYTES,
+            max_field_size=MAX_LINE_BYTES,
+            max_headers=MAX_HEADERS,
+            read_bufsize=READ_BUFFER_BYTES,
+        )
+        self._idle_seconds, self._refusal = idle_seconds, refusal
+        self._last_body: StreamReader = EMPTY_PAYLOAD
+        self._head_bytes = 0
 
     @staticmethod
     def of(request: web.BaseRequest) -> "Connection":
         return cast("Connection", request.protocol)
+
+    @property
+    def busy(self) -> bool:
+        """From a request's head to the end of its reply."""
+        return self._waiter is None or bool(self._messages)
+
+    def data_received(self, data: bytes) -> None:
+        body, heads = self._last_body, self._request_count
+        between_requests = body.is_eof()
+        super().data_received(data)
+        if self._request_count != heads:
+            self._last_body = self._messages[-1][1]
+            self._head_bytes = 0
+            # Only the parser's own error follows a body that has not ended.
+            if not body.is_eof():
+                body.set_exception(web.RequestPayloadError())
+        elif between_requests and self._head_bytes <= MAX_UNFINISHED_HEAD_BYTES:
+            self._head_bytes += len(data)
+            if self._head_bytes > MAX_UNFINISHED_HEAD_BYTES:
+                # No head may hold this byte, so the parser gives up and `handle_error` answers.
+                super().data_received(b"\0")
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """A client may close its half once it has sent its request, and still wait for the reply."""
+        if not self.busy or not self._request_count or not self._last_body.is_eof() or self.ssl_context:
+            return False
+        self.close()
+        return True
+
+    def handle_error(
+        self,
+        request: web.BaseRequest,
+        status: int = 500,
+        exc: BaseException | None = None,
+        message: str | None = None,
+    ) -> web.StreamResponse:
+        if not isinstance(exc, HttpProcessingError):
+            return super().handle_error(request, status, exc, message)
+        too_long = self._head_bytes > MAX_UNFINISHED_HEAD_BYTES or isinstance(exc, LineTooLong)
+        too_many = exc.message.startswith("Too many headers")
+        return self._refusal(StowdError(INVALID_REQUEST, _TOO_LONG if too_long or too_many else _MALFORMED))
 
     def send(self, pieces: list[Any]) -> None:
         """The transport copies what it cannot send at once, so the pieces may change afterwards."""
         if self.transport is None or self.transport.is_closing():
             raise ConnectionResetError
         self.transport.writelines(pieces)
+
+    def send_what_fits(self, pieces: list[memoryview]) -> int:
+        """Stop as soon as the client is behind, and return how many bytes were not sent."""
+        left = sum(map(len, pieces))
+        for piece in pieces:
+            for start in range(0, len(piece), SLICE_BYTES):
+                if self.writing_paused:
+                    return left
+                # As bytes of its own: the transport would keep all that a view of bytes belongs to.
+                part = bytes(piece[start : start + SLICE_BYTES])
+                self.send([part])
+                left -= len(part)
+        return 0
 
     async def catch_up(self) -> None:
         """Wait until the client has read most of what was sent. It may be slow, but not stop."""

@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import HttpVersion11, hdrs, web
 from aiohttp.http import HttpProcessingError
 
-from stowd_common.errors import IDLE_TIMEOUT, INCOMPLETE_BODY, StowdError
+from stowd_common.errors import IDLE_TIMEOUT, INCOMPLETE_BODY, INVALID_REQUEST, NOT_IMPLEMENTED, StowdError
 
 
 def awaits_continue(request: web.BaseRequest) -> bool:
@@ -14,6 +14,8 @@ def awaits_continue(request: web.BaseRequest) -> bool:
 
 class Payload:
     def __init__(self, request: web.BaseRequest, idle_seconds: float) -> None:
+        if request.headers.get(hdrs.TRANSFER_ENCODING, "chunked").lower() != "chunked":
+            raise StowdError(NOT_IMPLEMENTED, "The only Transfer-Encoding is chunked.")
         self._request, self._idle_seconds = request, idle_seconds
         self._content = request.content
         self._invited = False
@@ -32,5 +34,7 @@ class Payload:
                 return await content.readany()
         except TimeoutError:
             raise StowdError(IDLE_TIMEOUT) from None
-        except (OSError, HttpProcessingError, web.RequestPayloadError):
+        except (HttpProcessingError, web.RequestPayloadError):
+            raise StowdError(INVALID_REQUEST, "The body's chunks are not valid HTTP.") from None
+        except OSError:
             raise StowdError(INCOMPLETE_BODY) from None

@@ -16,8 +16,9 @@ from stowd_storage.page_cache import MAX_BLOCKS_PER_READ
 
 log = logging.getLogger(__name__)
 
-# A client that is behind has its unsent bytes kept in memory. Past this many, reads shrink to a block.
-MAX_WAITING_ON_LARGE_READS = 32
+# A client that is behind has its unsent bytes kept in memory. Past this many, downloads
+# read a block at a time, and hand on only as much as their client takes.
+MAX_BEHIND_ON_LARGE_SENDS = 32
 
 _WITHOUT_BODY = (HTTPStatus.NO_CONTENT.value, HTTPStatus.NOT_MODIFIED.value)
 
@@ -82,12 +83,20 @@ async def send_blob(
         # Read before the head goes out, so that most failures still get their status.
         pieces = await reader.read(_blocks_to_read())
         try:
-            reply.begin(request, pieces)
-            # A stalled download holds its unsent bytes in the transport, and nothing else.
-            del pieces
+            if _is_crowded():
+                reply.begin(request, [])
+                reader.unread(connection.send_what_fits(pieces))
+            else:
+                reply.begin(request, pieces)
             while reader.remaining:
+                # A stalled download holds its unsent bytes in the transport, and nothing else.
+                del pieces
                 await (connection.catch_up() if connection.writing_paused else asyncio.sleep(0))
-                connection.send(await reader.read(_blocks_to_read()))
+                pieces = await reader.read(_blocks_to_read())
+                if _is_crowded():
+                    reader.unread(connection.send_what_fits(pieces))
+                else:
+                    connection.send(pieces)
         except Exception as error:
             if not isinstance(error, ConnectionError):
                 log.error("A download was cut off: %s", error, exc_info=not isinstance(error, StowdError))
@@ -97,5 +106,9 @@ async def send_blob(
     return reply
 
 
+def _is_crowded() -> bool:
+    return Connection.behind >= MAX_BEHIND_ON_LARGE_SENDS
+
+
 def _blocks_to_read() -> int:
-    return MAX_BLOCKS_PER_READ if Connection.behind < MAX_WAITING_ON_LARGE_READS else 1
+    return 1 if _is_crowded() else MAX_BLOCKS_PER_READ

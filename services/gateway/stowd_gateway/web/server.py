@@ -1,58 +1,71 @@
 """The client port."""
 
+import asyncio
+import contextlib
 import time
-from collections.abc import Awaitable, Callable
+import typing
 
 from aiohttp import web
 from prometheus_client import REGISTRY
 
-from stowd_common.limits import KIB
+from stowd_common.errors import StowdError
 from stowd_common.listening import LIVE_PATH, READY_PATH, Readiness, health
 from stowd_gateway.web.connection import Connection
 from stowd_gateway.web.metrics import RequestMetrics
 from stowd_gateway.web.reply import Reply
 
-# Room for two percent-encoded names and a presigned query.
-MAX_LINE_BYTES = 16 * KIB
-MAX_HEADERS = 256
-READ_BUFFER_BYTES = 256 * KIB
+DRAIN_POLL_SECONDS = 0.05
+# For requests that were cut off to remove what they had written.
+CLEAN_UP_SECONDS = 2
+
+
+class Protocol(typing.Protocol):
+    async def handle(self, request: web.BaseRequest) -> Reply: ...
+
+    def refuse(self, error: StowdError) -> Reply:
+        """Answers a request whose head could not be read."""
 
 
 class ClientServer(web.Server):
-    def __init__(
-        self, protocol: Callable[[web.BaseRequest], Awaitable[Reply]], unready: Readiness, idle_seconds: float
-    ) -> None:
+    def __init__(self, protocol: Protocol, unready: Readiness, idle_seconds: float) -> None:
         super().__init__(self._handle)
         self._protocol, self._unready, self._idle_seconds = protocol, unready, idle_seconds
         self._metrics = RequestMetrics()
         REGISTRY.register(self._metrics)
 
     def __call__(self) -> Connection:
-        return Connection(
-            self,
-            self._idle_seconds,
-            loop=self._loop,
-            access_log=None,
-            auto_decompress=False,
-            max_line_size=MAX_LINE_BYTES,
-            max_field_size=MAX_LINE_BYTES,
-            max_headers=MAX_HEADERS,
-            read_bufsize=READ_BUFFER_BYTES,
-        )
+        return Connection(self, self._idle_seconds, self._protocol.refuse)
 
     def pre_shutdown(self) -> None:
+        """aiohttp's own would stop reading from every connection, and so starve each upload."""
         Connection.draining = True
-        super().pre_shutdown()
+
+    async def shutdown(self, timeout: float | None = None) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while connections := self._clients():
+                    for connection in connections:
+                        if not connection.busy:
+                            connection.force_close()
+                    await asyncio.sleep(DRAIN_POLL_SECONDS)
+        for transport in list(self._connections.values()):
+            transport.abort()
+        await super().shutdown(CLEAN_UP_SECONDS)
+
+    def _clients(self) -> list[Connection]:
+        return typing.cast("list[Connection]", self.connections)
 
     async def _handle(self, request: web.BaseRequest) -> Reply:
-        target = request.raw_path
-        if target in (LIVE_PATH, READY_PATH):
-            status, text = health(target, self._unready)
+        if (target := request.raw_path).startswith("/_/") and (path := target.partition("?")[0]) in (
+            LIVE_PATH,
+            READY_PATH,
+        ):
+            status, text = health(path, self._unready)
             return Reply(status, {"Content-Type": "text/plain"}, text.encode())
         metrics, began = self._metrics, time.monotonic()
         metrics.running += 1
         try:
-            reply = await self._protocol(request)
+            reply = await self._protocol.handle(request)
         finally:
             metrics.running -= 1
         metrics.record(request.method, reply.status, time.monotonic() - began)
