@@ -47,13 +47,16 @@ def test_a_repositorys_life(stowd):
 @pytest.mark.parametrize(
     ("body", "status", "cause"),
     [
-        (b"{", 400, "Invalid JSON"),
+        (b"{", 400, "not JSON"),
         (b"[" * 100_000, 400, "recursion limit"),
         (b" " * 1_100_000, 413, "1 MiB"),
-        ({}, 400, "name: Field required"),
-        ({"name": "a", "colour": "red"}, 400, "colour"),
-        ({"name": "a", "format": "zip"}, 400, "'files'"),
-        ({"name": "a", "description": "\0"}, 400, "description"),
+        ({}, 400, "`name` is missing."),
+        ({"name": "a", "colour": "red"}, 400, "`colour` is not a field"),
+        ({"name": "a", "format": "zip"}, 400, "`format` must be 'files', not 'zip'."),
+        ({"name": "a", "description": "\0"}, 400, "`description` must be text without NUL"),
+        ({"name": "a", "description": "x" * 1001}, 400, "must have at most 1,000 characters."),
+        ({"name": 5}, 400, "`name` must be text, not 5."),
+        ([], 400, "The body must be an object."),
         *(
             ({"name": name}, 400, "lower-case")
             for name in ("", "A", "v2", "_", "a..b", "10.0.0.1", "a\n", "a" * 64)
@@ -65,3 +68,23 @@ def test_bad_input_names_its_cause(stowd, body, status, cause):
     found, problem = call(stowd, "POST", "/v1/repos", body)
     assert found == status
     assert cause in problem["detail"]
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body", "detail"),
+    [
+        ("GET", "/v1/jobs/x", None, "The id must be a whole number, not 'x'."),
+        ("GET", "/v1/jobs?ended=maybe", None, "`ended` must be true or false, not 'maybe'."),
+        ("POST", "/v1/gc", {"grace_seconds": -1}, "`grace_seconds` must be at least 0, not -1."),
+        ("PATCH", "/v1/volumes/main", {"path": "disk"}, "`path` must start with /, not 'disk'."),
+        (
+            "PUT",
+            "/v1/repos/any/retention",
+            {"rules": [{"pattern": "*"}]},
+            "`rules[0]` must have keep_last, max_age_seconds or max_idle_seconds.",
+        ),
+    ],
+)
+def test_a_refusal_is_a_sentence(stowd, method, path, body, detail):
+    status, problem = call(stowd, method, path, body)
+    assert (status, problem["detail"]) == (400, detail)

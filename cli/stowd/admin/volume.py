@@ -53,10 +53,10 @@ async def init(control: Control, path: Path, mount: Path | None, as_json: bool) 
 @volume.command()
 @click.argument("path", type=_PATH)
 @click.option("--name", help="What to call it.  [default: the directory's name]")
-@click.option("--node", default="local", show_default=True, help="This machine's name in the cluster.")
+@click.option("--node", help="This machine's name in the cluster.  [default: the api's]")
 @json_option
 @with_control
-async def add(control: Control, path: Path, name: str | None, node: str, as_json: bool) -> None:
+async def add(control: Control, path: Path, name: str | None, node: str | None, as_json: bool) -> None:
     """Start using a volume on this machine that `stowd volume init` has marked."""
     try:
         identity = read_marker(os.fsencode(path))

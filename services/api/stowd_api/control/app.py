@@ -14,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from stowd_api.cluster import Cluster
 from stowd_api.control import jobs, openapi, repos, retention, retired, upkeep, volumes
 from stowd_api.control.routes import Call, Route
+from stowd_api.control.validation import explain
 from stowd_api.keys import find_key
 from stowd_catalog.database import Database
 from stowd_common import errors
@@ -106,25 +107,21 @@ class ControlApi:
             client_url = request.url.origin().with_port(self._settings.port)
         except ValueError:
             raise StowdError(errors.INVALID_REQUEST, "The Host header is not a host and port.") from None
-        return Call(self._database, self._cluster.id, key.principal, str(client_url))
+        return Call(self._database, self._cluster.id, self._settings.node, key.principal, str(client_url))
 
     async def _arguments(self, route: Route, request: web.Request) -> dict[str, Any]:
+        arguments: dict[str, Any] = {}
         try:
-            arguments: dict[str, Any] = {
-                name: TypeAdapter(route.types[name]).validate_python(text)
-                for name, text in request.match_info.items()
-            }
-            if "query" in route.types:
+            for part, text in request.match_info.items():
+                arguments[part] = TypeAdapter(route.types[part]).validate_python(text)
+            if (part := "query") in route.types:
                 arguments["query"] = route.types["query"].model_validate(dict(request.query))
-            if "body" in route.types:
+            if (part := "body") in route.types:
                 async with asyncio.timeout(self._settings.idle_timeout.total_seconds()):
                     body = (await request.read()).removeprefix(codecs.BOM_UTF8)
                 arguments["body"] = route.types["body"].model_validate_json(body)
         except TimeoutError:
             raise StowdError(errors.IDLE_TIMEOUT) from None
         except ValidationError as error:
-            faults = (
-                f"{'.'.join(map(str, fault['loc'])) or 'input'}: {fault['msg']}." for fault in error.errors()
-            )
-            raise StowdError(errors.INVALID_REQUEST, " ".join(faults)) from None
+            raise StowdError(errors.INVALID_REQUEST, explain(error, part)) from None
         return arguments

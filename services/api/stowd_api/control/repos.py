@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 from pydantic import StringConstraints
 
 from stowd_api import repositories
-from stowd_api.control.routes import Call, Count, Model, Routes, Text
+from stowd_api.control.routes import WITHOUT_NUL, Call, Count, Model, Routes
 
 routes = Routes()
 
-Description = Annotated[Text, StringConstraints(max_length=1000)]
+Description = Annotated[str, StringConstraints(max_length=1000), WITHOUT_NUL]
 
 
 class NewRepository(Model):

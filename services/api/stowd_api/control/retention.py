@@ -7,14 +7,14 @@ from typing import Annotated, Self
 from pydantic import Field, StringConstraints, model_validator
 
 from stowd_api.control.jobs import Job, queue_job
-from stowd_api.control.routes import PAGE_ITEMS, After, Call, Count, Model, Routes, Seconds, Text
+from stowd_api.control.routes import PAGE_ITEMS, WITHOUT_NUL, After, Call, Count, Model, Routes, Seconds
 from stowd_api.repositories import find_repository
 from stowd_catalog.database import as_json
 from stowd_common.errors import INVALID_REQUEST, PRECONDITION_FAILED, READ_ONLY, StowdError
 
 routes = Routes()
 
-Pattern = Annotated[Text, StringConstraints(min_length=1, max_length=1024)]
+Pattern = Annotated[str, StringConstraints(min_length=1, max_length=1024), WITHOUT_NUL]
 
 
 class Rule(Model):
@@ -30,7 +30,7 @@ class Rule(Model):
     @model_validator(mode="after")
     def _keeps_something(self) -> Self:
         if not (self.keep_last or self.max_age_seconds or self.max_idle_seconds):
-            raise ValueError("a rule needs keep_last, max_age_seconds or max_idle_seconds")
+            raise ValueError("have keep_last, max_age_seconds or max_idle_seconds")
         return self
 
 

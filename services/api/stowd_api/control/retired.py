@@ -3,16 +3,16 @@
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, Field, StringConstraints
+from pydantic import AwareDatetime, Field
 
-from stowd_api.control.routes import PAGE_ITEMS, Call, Model, Routes, Text
+from stowd_api.control.routes import HEX_ID, PAGE_ITEMS, Call, Model, Routes, Text
 from stowd_api.repositories import find_repository
 from stowd_common.errors import NO_SUCH_ENTRY, PRECONDITION_FAILED
 from stowd_common.ids import new_id
 
 routes = Routes()
 
-Version = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
+Version = Annotated[str, HEX_ID]
 Outcome = Literal["undeleted", "freed", "name_taken"]
 
 _OUTCOMES: dict[str, Outcome] = {

@@ -7,11 +7,14 @@ from typing import Annotated, Any, Self, TypeVar, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
+from stowd_api.control.validation import matching
 from stowd_catalog.database import Database
 
 Count = Annotated[int, Field(ge=0, lt=1 << 63)]
 Seconds = Annotated[float, Field(ge=0, le=100 * 365 * 86400)]
-Text = Annotated[str, StringConstraints(max_length=4096, pattern=r"^[^\x00]*$")]
+HEX_ID = matching("[0-9a-f]{32}", "be 32 lower-case hex digits")
+WITHOUT_NUL = matching(r"[^\x00]*", "be text without NUL")
+Text = Annotated[str, StringConstraints(max_length=4096), WITHOUT_NUL]
 
 PAGE_ITEMS = 1000
 
@@ -34,6 +37,7 @@ class After(Model):
 class Call:
     database: Database
     cluster_id: bytes
+    node: str
     principal: str
     client_url: str
     """The client port, under the host name by which the caller reached this api."""

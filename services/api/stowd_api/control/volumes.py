@@ -9,7 +9,8 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints
 
 from stowd_api.control.jobs import Job, queue_job
-from stowd_api.control.routes import Call, Count, Model, Routes, Text
+from stowd_api.control.routes import HEX_ID, Call, Count, Model, Routes
+from stowd_api.control.validation import matching
 from stowd_catalog.rounds import hear_from_gateways
 from stowd_catalog.volumes import ListedVolume, all_volumes
 from stowd_common.errors import NO_SUCH_POOL, NO_SUCH_VOLUME, VOLUME_EXISTS, WRONG_STATE, StowdError
@@ -18,8 +19,14 @@ routes = Routes()
 
 ANNOUNCE_SECONDS = 3
 
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
-AbsolutePath = Annotated[str, StringConstraints(max_length=4000, pattern=r"^/[^\x00]*$")]
+Name = Annotated[
+    str,
+    matching(
+        "[A-Za-z0-9][A-Za-z0-9._-]{0,62}",
+        "be up to 63 letters, digits, dots, hyphens and underscores that start with a letter or digit",
+    ),
+]
+AbsolutePath = Annotated[str, StringConstraints(max_length=4000), matching(r"/[^\x00]*", "start with /")]
 
 
 class Cluster(Model):
@@ -29,9 +36,10 @@ class Cluster(Model):
 
 class NewVolume(Model):
     name: Name
-    node: Annotated[Text, StringConstraints(min_length=1)]
+    node: Annotated[str, matching(r"[^\x00]{1,255}", "be a node's name")] | None = None
+    """By default, the node of the api that is asked."""
     path: AbsolutePath
-    identity: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
+    identity: Annotated[str, HEX_ID]
     """From its marker."""
 
 
@@ -154,8 +162,10 @@ async def list_volumes(call: Call) -> list[Volume]:
 @routes.add("POST", "/v1/volumes", HTTPStatus.CREATED)
 async def add_volume(call: Call, body: NewVolume) -> Volume:
     """Add a marked volume, or bring back one that was removed."""
-    fields = body.model_dump() | {"path": os.fsencode(body.path), "identity": bytes.fromhex(body.identity)}
-    if not await call.database.row("add_volume", **fields):
+    place = {"node": body.node or call.node, "path": os.fsencode(body.path)}
+    if not await call.database.row(
+        "add_volume", name=body.name, identity=bytes.fromhex(body.identity), **place
+    ):
         raise StowdError(VOLUME_EXISTS)
     await _let_gateways_hear(call)
     return await show_volume(call, body.name)
