@@ -44,8 +44,9 @@ async def _prepare(settings: Settings) -> Installation:
         if await database.one("ever_had_volume") == (False,):
             identity = mark_volume(path, cluster.id)
             await database.rows("add_volume", name=FIRST_VOLUME, identity=identity.volume, **place)
-        elif identity:
-            # The data directory may have been moved.
-            await database.rows("move_volume", identity=mark_volume(path, cluster.id).volume, **place)
+        if identity:
+            # The data directory may have been moved. Marking again refuses another cluster's volume.
+            identity = mark_volume(path, cluster.id)
+            await database.rows("follow_data_directory", identity=identity.volume, **place)
         key = await find_key(database, cluster.key, cluster.admin_key_id)
     return Installation(key.id, key.secret.decode())

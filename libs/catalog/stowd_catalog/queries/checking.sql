@@ -1,8 +1,7 @@
--- name: scan_name_blobs
--- Adds a finding for each entry and part that one of these blobs belongs to.
+-- name: scan_owners
+-- The entries and parts that these blobs belong to.
 WITH wanted AS (SELECT DISTINCT unnest(split_ids(%(blobs)s)) AS blob_id)
-INSERT INTO findings (job_id, repository, name, size, detail)
-SELECT %(job)s, r.name, owner.name, owner.size, owner.prefix || %(detail)s
+SELECT r.name, owner.name, owner.size, owner.prefix
 FROM (
     SELECT repository_id, name, size, '' AS prefix FROM entries JOIN wanted USING (blob_id)
     UNION ALL
@@ -10,9 +9,7 @@ FROM (
     FROM parts JOIN wanted USING (blob_id) JOIN uploads ON id = upload_id
 ) AS owner
 JOIN repositories AS r ON r.id = owner.repository_id
-WHERE (SELECT hold_job(%(job)s, %(generation)s, %(epoch)s))
-ORDER BY r.name, owner.name
-RETURNING 1;
+ORDER BY r.name, owner.name;
 
 -- name: scan_broken_blobs
 -- Blobs whose rows contradict each other. One statement, so that it sees one moment.
@@ -54,6 +51,12 @@ SELECT
      WHERE state = 'live' AND NOT EXISTS (SELECT FROM segments WHERE id = c.segment_id)),
     (SELECT count(*) FROM parts AS p WHERE NOT EXISTS (SELECT FROM uploads WHERE id = p.upload_id)),
     (SELECT count(*) FROM entries AS e WHERE NOT EXISTS (SELECT FROM repositories WHERE id = e.repository_id));
+
+-- name: scan_segments_short_of_copies
+SELECT count(*) FROM segments AS s
+JOIN pools AS p ON p.id = s.pool_id
+JOIN (SELECT segment_id, count(*) FROM copies GROUP BY segment_id) AS c ON c.segment_id = s.id
+WHERE c.count < p.copies;
 
 -- name: scan_miscounted_repositories
 SELECT id, r.name FROM repositories AS r JOIN true_counts AS t USING (id)

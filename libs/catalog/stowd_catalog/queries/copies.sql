@@ -11,11 +11,17 @@ FROM segments AS s CROSS JOIN LATERAL (SELECT * FROM copies WHERE segment_id = s
 WHERE s.id = ANY (split_ids(%(segments)s)) ORDER BY s.id, c.id;
 
 -- name: segment_page
-SELECT id FROM segments WHERE id > %(after)s ORDER BY id LIMIT %(most)s::integer;
+SELECT id FROM segments WHERE id > %(after)s AND id <= %(last)s ORDER BY id LIMIT %(most)s::integer;
+
+-- name: last_segment
+SELECT id FROM segments ORDER BY id DESC LIMIT 1;
+
+-- name: last_copy_on_volume
+SELECT id FROM copies WHERE volume_id = %(volume)s::integer ORDER BY volume_id DESC, id DESC LIMIT 1;
 
 -- name: volume_segment_page
 SELECT id, segment_id FROM copies
-WHERE volume_id = %(volume)s::integer AND id > %(after)s AND segment_id IS NOT NULL
+WHERE volume_id = %(volume)s::integer AND id > %(after)s AND id <= %(last)s AND segment_id IS NOT NULL
 ORDER BY id LIMIT %(most)s::integer;
 
 -- name: doubtful_segment_page
@@ -28,7 +34,8 @@ ORDER BY segment_id LIMIT %(most)s::integer;
 SELECT id FROM unnest(split_ids(%(segments)s)) AS id
 WHERE (
     SELECT true FROM extents AS x
-    WHERE x.segment_id = id AND (SELECT repository_id FROM blobs WHERE blobs.id = x.blob_id) = %(repository)s::bigint
+    WHERE x.segment_id = id
+        AND (SELECT repository_id FROM blobs WHERE blobs.id = x.blob_id) = %(repository)s::bigint
     LIMIT 1
 );
 
@@ -50,7 +57,10 @@ FROM hold_job(%(job)s, %(generation)s, %(epoch)s);
 -- name: record_verdict
 UPDATE copies
 SET suspect = false,
-    bad = (SELECT range_agg(int4range((r ->> 0)::integer, (r ->> 1)::integer)) FROM jsonb_array_elements(%(bad)s::jsonb) AS r)
+    bad = (
+        SELECT range_agg(int4range((r ->> 0)::integer, (r ->> 1)::integer))
+        FROM jsonb_array_elements(%(bad)s::jsonb) AS r
+    )
 WHERE id = (SELECT %(copy)s::bytea FROM hold_job(%(job)s, %(generation)s, %(epoch)s)) AND state = 'live'
 RETURNING id;
 

@@ -8,13 +8,17 @@ SET every = excluded.every,
 INSERT INTO jobs (kind, arguments) VALUES (%(kind)s, %(arguments)s::jsonb) RETURNING id;
 
 -- name: claim_job
+-- One seek for each kind, so that a long queue of one costs the others nothing.
 UPDATE jobs
 SET state = 'running', due = clock_timestamp() + %(lease)s, generation = generation + 1,
     attempts = attempts + 1, worker = %(worker)s
 WHERE id = (
-    SELECT id FROM jobs
-    WHERE state IN ('queued', 'running') AND due <= now() AND kind = ANY (%(kinds)s)
-    ORDER BY due LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
+    SELECT first.id FROM unnest(%(kinds)s::text[]) AS wanted (kind)
+    CROSS JOIN LATERAL (
+        SELECT id, due FROM jobs WHERE state IN ('queued', 'running') AND kind = wanted.kind AND due <= now()
+        ORDER BY due LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
+    ) AS first
+    ORDER BY first.due, first.id LIMIT 1
 )
 RETURNING id, kind, arguments, generation, (SELECT epoch FROM cluster), attempts, every IS NOT NULL,
     CASE WHEN every IS NULL THEN created ELSE now() END, coalesce(progress, '{}');
@@ -68,7 +72,8 @@ DELETE FROM findings WHERE job_id = (SELECT %(job)s::bigint FROM hold_job(%(job)
 
 -- name: add_findings
 INSERT INTO findings (job_id, repository, name, size, detail)
-SELECT %(job)s, f.* FROM jsonb_to_recordset(%(findings)s::jsonb) AS f (repository text, name bytea, size bigint, detail text)
+SELECT %(job)s, f.*
+FROM jsonb_to_recordset(%(findings)s::jsonb) AS f (repository text, name bytea, size bigint, detail text)
 WHERE (SELECT hold_job(%(job)s, %(generation)s, %(epoch)s));
 
 -- name: undigested_blob

@@ -30,8 +30,8 @@ SELECT max(id) FROM loose_segments;
 SELECT review_segments(%(horizon)s::bigint, %(most)s::integer) FROM hold_job(%(job)s, %(generation)s, %(epoch)s);
 
 -- name: segments_to_compact
-SELECT repository_id, id, payload, waste FROM segments
-WHERE (waste > 0 OR payload < 262144) AND (repository_id, id) > (%(after_repository)s::bigint, %(after_id)s)
+SELECT repository_id, id, size, payload, waste FROM segments
+WHERE (waste > 0 OR size < 262144) AND (repository_id, id) > (%(after_repository)s::bigint, %(after_id)s)
 ORDER BY repository_id, id LIMIT %(most)s::integer;
 
 -- name: needed_stretches

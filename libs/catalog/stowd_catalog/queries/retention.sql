@@ -1,6 +1,7 @@
 -- name: set_retention
 UPDATE repositories
-SET retention = %(policy)s::jsonb || jsonb_build_object('revision', coalesce((retention ->> 'revision')::bigint, 0) + 1)
+SET retention = %(policy)s::jsonb
+    || jsonb_build_object('revision', coalesce((retention ->> 'revision')::bigint, 0) + 1)
 WHERE id = %(repository)s::bigint
     AND (%(revision)s::bigint IS NULL OR %(revision)s::bigint = coalesce((retention ->> 'revision')::bigint, 0))
 RETURNING retention;

@@ -22,12 +22,14 @@ INSERT INTO volumes (name, node, path, identity, pool_id)
 SELECT %(name)s, %(node)s, %(path)s, %(identity)s, id FROM pools
 WHERE name = 'default' AND NOT EXISTS (SELECT FROM volumes WHERE name = %(name)s AND identity <> %(identity)s)
 ON CONFLICT (identity) DO UPDATE
-SET name = excluded.name, node = excluded.node, path = excluded.path, state = 'writable'
+SET name = excluded.name, node = excluded.node, path = excluded.path, state = 'writable',
+    in_data_directory = false
 WHERE volumes.state = 'removed'
 RETURNING id;
 
--- name: move_volume
-UPDATE volumes SET node = %(node)s, path = %(path)s WHERE identity = %(identity)s;
+-- name: follow_data_directory
+UPDATE volumes SET node = %(node)s, path = %(path)s, in_data_directory = true
+WHERE identity = %(identity)s AND (in_data_directory OR path = %(path)s);
 
 -- name: ever_had_volume
 SELECT pg_sequence_last_value(pg_get_serial_sequence('volumes', 'id')) IS NOT NULL;
@@ -35,6 +37,7 @@ SELECT pg_sequence_last_value(pg_get_serial_sequence('volumes', 'id')) IS NOT NU
 -- name: set_volume
 UPDATE volumes
 SET state = coalesce(%(state)s, state), path = coalesce(%(path)s::bytea, path),
+    in_data_directory = in_data_directory AND path = coalesce(%(path)s::bytea, path),
     reserve_bytes = coalesce(%(reserve_bytes)s::bigint, reserve_bytes),
     reserve_inodes = coalesce(%(reserve_inodes)s::bigint, reserve_inodes)
 WHERE id = %(volume)s::integer AND state <> 'removed';

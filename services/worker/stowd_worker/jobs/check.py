@@ -49,6 +49,11 @@ class Check:
         elif read.counts["damaged_copies"]:
             notes.append("Some damaged copies hold only deleted objects, and will go with them.")
         objects = damage.objects + await _check_catalog(lease, problems)
+        (short,) = await site.database.one("scan_segments_short_of_copies")
+        if short:
+            notes.append(
+                f"Segments with fewer copies than their pool wants: {short:,}. `stowd pool set` adds them."
+            )
         orphaned = await _check_files(site, problems, notes)
         if deep and (mismatched := await _check_digests(site)):
             objects += await name_blobs(lease, mismatched, "its bytes do not have its SHA-256")

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from datetime import timedelta
 
+from stowd_catalog.rounds import hear_from_gateways
 from stowd_common.errors import VOLUME_FAULTS, StowdError
 from stowd_common.settings import Settings
 from stowd_storage import inventory
@@ -35,6 +36,8 @@ class Gc:
         arguments, site = lease.arguments, await Site(lease, self._settings.node).look()
         grace = timedelta(seconds=arguments.get("grace_seconds", self._settings.gc_grace.total_seconds()))
         cutoff, dry_run = lease.asked_at - grace, arguments.get("dry_run", False)
+        if dry_run:
+            await hear_from_gateways(lease.database)
         freed, compaction = await collectable(site, cutoff), Compaction(site)
         if not dry_run:
             lease.begin("Freeing objects", freed.blobs, "objects")
@@ -55,7 +58,7 @@ class Gc:
             # With no grace, whoever asked wants the bytes gone, whatever it costs.
             await compaction.compact(LEAST_WASTE if grace else 0)
             await delete_doomed(site)
-        waiting = {*site.absent.values(), *compaction.waiting, *result.get("waiting", ())}
+        waiting = {*site.absent.values(), *site.undeletable, *compaction.waiting, *result.get("waiting", ())}
         return result | {"compacted_segments": compaction.rewritten, "waiting": sorted(waiting)}
 
 

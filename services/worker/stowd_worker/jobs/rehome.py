@@ -4,7 +4,7 @@ import asyncio
 from datetime import timedelta
 
 from stowd_catalog.rounds import copies_being_written
-from stowd_common.errors import DAMAGED, StowdError
+from stowd_common.errors import DAMAGED, VOLUME_FAULTS, StowdError
 from stowd_common.settings import Settings
 from stowd_storage.threads import in_thread
 from stowd_worker.job import Lease, Result
@@ -18,7 +18,7 @@ from stowd_worker.upkeep.site import Site
 from stowd_worker.upkeep.verdicts import name_damage
 
 MOVES_AT_ONCE = 4
-UPLOAD_POLL_SECONDS = 1
+UPLOAD_POLL_SECONDS = 0.5
 
 
 class Rehome:
@@ -39,7 +39,7 @@ class Rehome:
         source = site.volumes.by_id.get(goal.off or 0)
         if source is None or source.read_only:
             # Uploads that began under the old rule may have ended meanwhile, or may still end.
-            await _await_uploads(site, goal.off)
+            await _await_uploads(site, goal)
             while await move.one_pass() and goal.off:
                 pass
         await lease.step("clear_findings")
@@ -63,25 +63,37 @@ class _Move:
         (total,) = await site.database.one("scan_stored_bytes", volume=self._goal.off)
         site.lease.begin("Moving", total, "bytes")
         damaged: list[bytes] = []
+        fault: StowdError | None = None
 
         async def move(segment: Segment) -> None:
+            nonlocal fault
             try:
                 if await reconcile(site, segment, self._goal):
                     self.segments, self.size = self.segments + 1, self.size + segment.size
             except StowdError as error:
-                if error.kind is not DAMAGED:
+                if error.kind is DAMAGED:
+                    damaged.append(segment.id)
+                elif error.kind in VOLUME_FAULTS:
+                    fault = error
+                else:
                     raise
-                damaged.append(segment.id)
             self._pass_over(segment)
 
         async for page, _ in stored_pages(site.database, self._goal.off):
             await site.look()
             await for_each(await self._selected(page), move, MOVES_AT_ONCE)
             await delete_doomed(site)
+        compaction = Compaction(site)
         for segment in await load_segments(site.database, damaged):
-            await Compaction(site).evacuate(segment)
+            await compaction.evacuate(segment)
         self.stuck = len(await load_segments(site.database, damaged))
         await delete_doomed(site)
+        if fault:
+            # Only now, so that a segment that has to wait holds up no other.
+            raise fault
+        if compaction.rewritten:
+            # What was saved from damaged segments has yet to move.
+            await self.one_pass()
         return self.segments > before
 
     async def _selected(self, page: list[Segment]) -> list[Segment]:
@@ -101,13 +113,19 @@ class _Move:
         self._site.lease.advance(segment.size * (1 if self._goal.off else len(segment.copies)))
 
 
-async def _await_uploads(site: Site, volume_id: int | None) -> None:
-    """Wait until gateways know the volumes' present state, and have ended their writes to this one."""
+async def _await_uploads(site: Site, goal: Goal) -> None:
+    """Wait until gateways know the present rules, and have ended the writes that may break the goal."""
+
+    async def in_the_way(writing: set[bytes]) -> bool:
+        if volume := site.present.get(goal.off or 0):
+            return bool((await in_thread(measure, volume, list(writing))).files)
+        # Any of them may have begun with the old number of copies.
+        return goal == Goal() and bool(writing)
+
     site.lease.begin("Waiting for uploads")
     writing = await copies_being_written(site.database)
-    while (volume := site.present.get(volume_id or 0)) and (
-        await in_thread(measure, volume, list(writing))
-    ).files:
+    # An upload's later segments follow the new rules, but it commits all of them at its end.
+    while await in_the_way(writing):
         await asyncio.sleep(UPLOAD_POLL_SECONDS)
         writing &= await copies_being_written(site.database)
 

@@ -20,11 +20,12 @@ from stowd_worker.upkeep.site import Site
 from stowd_worker.upkeep.verdicts import examine
 
 # The catalog's index of segments to compact has the same bound.
-TINY_PAYLOAD_BYTES = 262_144
+TINY_SEGMENT_BYTES = 262_144
 MIN_TINY_SEGMENTS = 8
 # Small enough that freeing one object from a pack never costs much.
 PACK_BYTES = 16 * MIB
-PACK_RUNS = 2000
+# Few enough for a trailer, and enough that a full pack is never tiny, however small its objects.
+PACK_RUNS = 5000
 CANDIDATES_PER_PAGE = 256
 
 
@@ -60,15 +61,14 @@ class Compaction:
                 continue
             size = sum(stretch.high - stretch.low for stretch in old.stretches)
             if group.size + size > PACK_BYTES or group.runs + len(old.stretches) > PACK_RUNS:
+                group.urgent |= len(group.olds) > 1
                 await self._flush(group)
                 group = groups[key] = _Group()
             group.segments.append(segment)
             group.olds.append(old)
-            group.size, group.runs, group.urgent = (
-                group.size + size,
-                group.runs + len(old.stretches),
-                group.urgent or wasteful,
-            )
+            group.size += size
+            group.runs += len(old.stretches)
+            group.urgent |= wasteful
         for group in groups.values():
             await self._flush(group)
 
@@ -87,10 +87,9 @@ class Compaction:
             after = rows[-1][:2]
             wasteful = {
                 segment_id: is_wasteful
-                for _, segment_id, payload, waste in rows
+                for _, segment_id, size, payload, waste in rows
                 if (
-                    (is_wasteful := waste > 0 and waste >= least_waste * payload)
-                    or payload < TINY_PAYLOAD_BYTES
+                    (is_wasteful := waste > 0 and waste >= least_waste * payload) or size < TINY_SEGMENT_BYTES
                 )
                 and segment_id[:6] <= horizon[:6]
             }
@@ -115,7 +114,7 @@ class Compaction:
             if not segment.has_lost(
                 stretch.run_offset, stretch.run_size, stretch.low, stretch.high - stretch.low
             )
-        ]
+        ][:PACK_RUNS]  # Part copies can cut a run into any number. The rest move in a later pass.
         return OldSegment(segment.id, segment.size, segment.sources(site), stretches) if stretches else None
 
     async def _flush(self, group: _Group) -> None:

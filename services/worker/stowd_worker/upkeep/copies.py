@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from stowd_common.errors import LEASE_LOST, StowdError
+from stowd_common.errors import LEASE_LOST, VOLUME_FAULTS, StowdError
 from stowd_storage.new_copies import NewCopies
 from stowd_storage.threads import in_thread
 from stowd_storage.volume import Volume
@@ -39,20 +39,26 @@ async def list_copies(site: Site, copies: NewCopies, query: str, /, **parameters
     return answer
 
 
-async def delete_doomed(site: Site) -> int:
-    """Delete dead copies from the volumes that are there, and return how many. No plan may be under way."""
+async def delete_doomed(site: Site) -> None:
+    """Delete dead copies from the volumes that let it. No plan may be under way."""
     await site.lease.step("doom_stale_plans")
-    deleted = 0
     for volume in site.present.values():
-        after = b""
-        while rows := await site.database.rows(
-            "doomed_copies", volume=volume.id, after=after, most=DELETES_PER_STEP
-        ):
-            ids = [copy_id for (copy_id,) in rows]
-            after = ids[-1]
-            async with site.gently():
-                # By copy id, so that however late this comes, it cannot hit a newer copy.
-                await in_thread(volume.remove, ids)
-                await site.lease.step("forget_copies", copies=b"".join(ids))
-            deleted += len(ids)
-    return deleted
+        try:
+            await _delete_doomed_from(site, volume)
+        except StowdError as error:
+            if error.kind not in VOLUME_FAULTS:
+                raise
+            site.undeletable.add(error.message)
+
+
+async def _delete_doomed_from(site: Site, volume: Volume) -> None:
+    after = b""
+    while rows := await site.database.rows(
+        "doomed_copies", volume=volume.id, after=after, most=DELETES_PER_STEP
+    ):
+        ids = [copy_id for (copy_id,) in rows]
+        after = ids[-1]
+        async with site.gently():
+            # By copy id, so that however late this comes, it cannot hit a newer copy.
+            await in_thread(volume.remove, ids)
+            await site.lease.step("forget_copies", copies=b"".join(ids))

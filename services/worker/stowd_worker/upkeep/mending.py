@@ -29,7 +29,7 @@ async def mend(site: Site) -> Mended:
                     raise
                 compaction.waiting.add(error.message)
     await delete_doomed(site)
-    return Mended(repaired + compaction.rewritten, compaction.waiting)
+    return Mended(repaired + compaction.rewritten, compaction.waiting | site.undeletable)
 
 
 async def _mend_one(site: Site, segment: Segment, compaction: Compaction) -> bool:

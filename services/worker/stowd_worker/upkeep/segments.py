@@ -81,13 +81,16 @@ async def segment_pages(
         yield page, after
 
 
-def stored_pages(
+async def stored_pages(
     database: Database, volume_id: int | None, after: bytes = b""
 ) -> AsyncIterator[tuple[list[Segment], bytes]]:
-    """The segments of one volume, or all."""
-    return segment_pages(
-        database, "volume_segment_page" if volume_id else "segment_page", after, volume=volume_id
+    """The segments of one volume, or all, up to the latest now: a pass ends however fast uploads come."""
+    end, query = (
+        ("last_copy_on_volume", "volume_segment_page") if volume_id else ("last_segment", "segment_page")
     )
+    if last := await database.row(end, volume=volume_id):
+        async for page in segment_pages(database, query, after, volume=volume_id, last=last[0]):
+            yield page
 
 
 async def for_each(items: Iterable[_Item], work: Callable[[_Item], Awaitable[None]], at_once: int) -> None:

@@ -41,6 +41,8 @@ class Site:
         self.present: dict[int, Volume] = {}
         self.absent: dict[int, str] = {}
         """Why each of the cluster's other volumes cannot be used."""
+        self.undeletable: set[str] = set()
+        """Why volumes that are there still hold dead copies."""
 
     async def look(self) -> "Site":
         """Learn which volumes there are now, and which of them answer."""

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 # Naming reads the table of entries once for this many.
 BLOBS_PER_NAMING = 100_000
+FINDINGS_PER_STEP = 1000
 
 
 async def examine(site: Site, segment: Segment, copy: Copy) -> bool:
@@ -64,5 +65,12 @@ async def name_blobs(lease: Lease, blob_ids: Sequence[bytes], detail: str) -> in
     named = 0
     for start in range(0, len(blob_ids), BLOBS_PER_NAMING):
         blobs = b"".join(blob_ids[start : start + BLOBS_PER_NAMING])
-        named += len(await lease.step("scan_name_blobs", blobs=blobs, detail=detail))
+        # Not a step: a step locks the job's row, so one that outlasts the lease would lose it.
+        findings = [
+            {"repository": repository, "name": name, "size": size, "detail": prefix + detail}
+            for repository, name, size, prefix in await lease.database.rows("scan_owners", blobs=blobs)
+        ]
+        for at in range(0, len(findings), FINDINGS_PER_STEP):
+            await lease.step("add_findings", findings=as_json(findings[at : at + FINDINGS_PER_STEP]))
+        named += len(findings)
     return named

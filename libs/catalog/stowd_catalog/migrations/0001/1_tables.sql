@@ -41,6 +41,8 @@ CREATE TABLE volumes (
     name text NOT NULL UNIQUE,
     node text NOT NULL,
     path bytea NOT NULL,
+    -- Only such a volume moves with that directory. Any other may have left a stale copy there.
+    in_data_directory boolean NOT NULL DEFAULT false,
     -- What its marker must say.
     identity bytea NOT NULL UNIQUE,
     pool_id integer NOT NULL REFERENCES pools,
@@ -151,7 +153,7 @@ CREATE TABLE segments (
     waste integer NOT NULL DEFAULT 0,
     id bytea PRIMARY KEY
 );
-CREATE INDEX segments_to_compact ON segments (repository_id, id) WHERE waste > 0 OR payload < 262144;
+CREATE INDEX segments_to_compact ON segments (repository_id, id) WHERE waste > 0 OR size < 262144;
 
 -- Segments that lost extents since their last review. With it, GC's work follows the garbage.
 CREATE TABLE loose_segments (
@@ -218,7 +220,7 @@ CREATE TABLE retired (
     metadata json
 );
 CREATE INDEX retired_by_age ON retired ((name IS NOT NULL), retired_at, blob_id);
-CREATE INDEX retired_by_name ON retired (repository_id, name, retired_at) WHERE name IS NOT NULL;
+CREATE INDEX retired_by_name ON retired (repository_id, name, retired_at DESC) WHERE name IS NOT NULL;
 
 CREATE TABLE audit (
     repository_id bigint NOT NULL,
@@ -271,7 +273,8 @@ CREATE TABLE jobs (
     created timestamptz NOT NULL DEFAULT now(),
     finished timestamptz
 );
-CREATE INDEX jobs_by_due ON jobs (due) WHERE state IN ('queued', 'running');
+CREATE INDEX jobs_by_due ON jobs (kind, due) WHERE state IN ('queued', 'running');
+CREATE INDEX jobs_by_end ON jobs (finished) WHERE state IN ('done', 'cancelled');
 CREATE UNIQUE INDEX jobs_recur_once ON jobs (kind) WHERE every IS NOT NULL;
 
 -- The objects that a job's latest run has something to say about.

@@ -69,13 +69,15 @@ BEGIN
     RETURN EXISTS (SELECT FROM loose_segments WHERE id <= horizon);
 END $$;
 
--- Lists planned copies, which are durable by now, as the segment's.
+-- Lists planned copies, which are durable by now, as the segment's. The lock makes a drain that
+-- begins meanwhile either refuse them or find them.
 CREATE FUNCTION adopt_copies(segment bytea, ids bytea[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     adopted bigint;
 BEGIN
     UPDATE copies SET state = 'live', segment_id = segment, job_id = NULL, generation = NULL
-    WHERE id = ANY (ids) AND state = 'planned' AND (SELECT state <> 'removed' FROM volumes WHERE id = volume_id);
+    WHERE id = ANY (ids) AND state = 'planned'
+        AND (SELECT state = 'writable' FROM volumes WHERE id = volume_id FOR SHARE);
     GET DIAGNOSTICS adopted = ROW_COUNT;
     IF adopted < cardinality(ids) THEN
         PERFORM fail('write_expired');
@@ -90,6 +92,10 @@ DECLARE
     owners constant bytea[] := ARRAY(SELECT DISTINCT blob_id FROM extents WHERE segment_id = ANY (old_ids));
 BEGIN
     PERFORM FROM blobs WHERE id = ANY (owners) ORDER BY id FOR UPDATE;
+    -- The job that follows a rise of the count may have passed already, and would miss this segment.
+    IF cardinality(copy_ids) < (SELECT copies FROM pools WHERE id = fresh.pool_id FOR SHARE) THEN
+        PERFORM fail('write_expired');
+    END IF;
     INSERT INTO segments SELECT fresh.*;
     PERFORM adopt_copies(fresh.id, copy_ids);
     UPDATE extents AS x
