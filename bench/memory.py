@@ -41,7 +41,9 @@ def stall(store, head, body=b""):
                 f"{head}\r\nHost: bench\r\nAuthorization: Bearer {store.key}\r\n\r\n".encode() + body
             )
         time.sleep(STALL_SECONDS)
+        began = time.monotonic()
         assert call(store, "GET", "/bench/large", headers={"Range": f"bytes=0-{GIB - 1}"}) == GIB
+        print(f"{'':34}beside them, 1 GiB took {time.monotonic() - began:.1f} s")
 
 
 def measure(store):
@@ -63,7 +65,7 @@ def main():
     for tls in (False, True):
         print("TLS" if tls else "HTTP")
         # One process, so that it has all of the load.
-        with new_store("--gateway-processes", 1, tls=tls) as store:
+        with new_store("--gateway-processes", 1, "--idle-timeout", "10m", tls=tls) as store:
             measure(store)
 
 

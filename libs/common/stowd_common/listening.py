@@ -1,11 +1,14 @@
 """Opening HTTP ports, and the routes that every service has."""
 
+import asyncio
 import contextlib
 import os
 import socket
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from typing import Any
 
+import aiofastnet
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
@@ -14,6 +17,8 @@ from stowd_common.metrics import metrics_text
 from stowd_common.settings import Settings
 
 BACKLOG = 4096
+# Four records. Each connection has two such buffers, which by default take half a megabyte.
+TLS_BUFFER_BYTES = 4 * (16 * 1024 + 64)
 LIVE_PATH, READY_PATH, METRICS_PATH = "/_/live", "/_/ready", "/metrics"
 
 Readiness = Callable[[], str]
@@ -37,6 +42,18 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
     return context
 
 
+def tls_options(settings: Settings) -> dict[str, Any] | None:
+    """For `listening`."""
+    if not (context := tls_context(settings)):
+        return None
+    return {
+        "ssl": context,
+        "ssl_handshake_timeout": settings.idle_timeout.total_seconds(),
+        "ssl_incoming_bio_size": TLS_BUFFER_BYTES,
+        "ssl_outgoing_bio_size": TLS_BUFFER_BYTES,
+    }
+
+
 def _cannot_listen(host: str, port: int, error: OSError) -> SetupError:
     cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
     return SetupError(f"Cannot listen on port {port} of {host}: {cause}. See --port and --host.")
@@ -54,18 +71,28 @@ async def listening(
     runner: web.AppRunner | web.ServerRunner,
     host: str,
     port: int,
-    tls: ssl.SSLContext | None = None,
+    tls: Mapping[str, Any] | None = None,
     *,
     shared: bool = False,
 ) -> AsyncIterator[None]:
     """Serve until the block ends, then let running requests finish."""
     await runner.setup()
+    assert runner.server is not None
     try:
         try:
-            await web.TCPSite(runner, host, port, ssl_context=tls, backlog=BACKLOG, reuse_port=shared).start()
+            server = await aiofastnet.create_server(
+                asyncio.get_running_loop(),
+                runner.server,
+                host,
+                port,
+                backlog=BACKLOG,
+                reuse_port=shared,
+                **tls or {},
+            )
         except OSError as error:
             raise _cannot_listen(host, port, error) from None
-        yield
+        with contextlib.closing(server):
+            yield
     finally:
         await runner.cleanup()
 

@@ -14,7 +14,7 @@ from stowd_api.rpc.membership import Membership
 from stowd_api.rpc.server import serving
 from stowd_catalog.database import Database
 from stowd_catalog.schema import await_schema
-from stowd_common.listening import listening, status_port, tls_context
+from stowd_common.listening import listening, status_port, tls_options
 from stowd_common.service import background, run_service
 from stowd_common.settings import Settings
 from stowd_common.tokens import TokenChecker
@@ -35,7 +35,7 @@ def grpc_services(settings: Settings, database: Database, cluster: Cluster) -> d
 
 @contextlib.asynccontextmanager
 async def _running(settings: Settings) -> AsyncIterator[None]:
-    tls = tls_context(settings)
+    tls = tls_options(settings)
     database = Database(settings.database)
     started = False
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from aiohttp import web
 
-from stowd_common.listening import check_free, listening, status_port, status_socket, tls_context
+from stowd_common.listening import check_free, listening, status_port, status_socket, tls_options
 from stowd_common.service import run_service
 from stowd_common.settings import Settings
 from stowd_common.wire import api_address
@@ -33,7 +33,7 @@ def serve(settings: Settings) -> None:
 
 @contextlib.asynccontextmanager
 async def _running(number: int, sibling_pids: Sequence[int], settings: Settings) -> AsyncIterator[None]:
-    tls = tls_context(settings)
+    tls = tls_options(settings)
     api = ApiClient(api_address(settings))
     membership = Membership(api, settings, number)
     siblings = Siblings(settings, sibling_pids)

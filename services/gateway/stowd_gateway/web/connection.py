@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import socket
 import sys
 import termios
 from collections.abc import Callable
@@ -31,6 +32,8 @@ _MALFORMED = "The request is not valid HTTP. Is there a stray line break or cont
 class Connection(web.RequestHandler):
     behind: ClassVar[int] = 0
     """How many connections wait for their client to read."""
+    streaming: ClassVar[int] = 0
+    """How many are sending stored bytes."""
     draining: ClassVar[bool] = False
 
     def __init__(self, manager: web.Server, idle_seconds: float, refusal: Refusal) -> None:
@@ -99,6 +102,12 @@ class Connection(web.RequestHandler):
         if self.transport is None or self.transport.is_closing():
             raise ConnectionResetError
         self.transport.writelines(pieces)
+
+    def limit_kernel_queue(self) -> None:
+        """A stalled client can tie up megabytes of the memory that all of the machine's sockets share."""
+        if self.transport:
+            link = self.transport.get_extra_info("socket")
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * SLICE_BYTES)
 
     def send_what_fits(self, pieces: list[memoryview]) -> int:
         """Stop as soon as the client is behind, and return how many bytes were not sent."""

@@ -11,7 +11,7 @@ from aiohttp import HttpVersion11, web
 
 from stowd_common.errors import INVALID_REQUEST, StowdError
 from stowd_gateway.core.activity import PinnedReader
-from stowd_gateway.web.connection import Connection
+from stowd_gateway.web.connection import SLICE_BYTES, Connection
 from stowd_storage.page_cache import MAX_BLOCKS_PER_READ
 
 log = logging.getLogger(__name__)
@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 # A client that is behind has its unsent bytes kept in memory. Past this many, downloads
 # read a block at a time, and hand on only as much as their client takes.
 MAX_BEHIND_ON_LARGE_SENDS = 32
+# Likewise for the kernel, where nobody is known to be behind until the queue is full.
+MAX_STREAMING_ON_LONG_QUEUES = 64
 
 _WITHOUT_BODY = (HTTPStatus.NO_CONTENT.value, HTTPStatus.NOT_MODIFIED.value)
 
@@ -45,12 +47,12 @@ class Reply(web.StreamResponse):
         if "Content-Length" not in headers and status not in _WITHOUT_BODY:
             lines += f"Content-Length: {self.body_length_sent}\r\n"
         self._status, self._lines, self._content = status, lines, body
-        self._begun = False
+        self.begun = False
 
     def begin(self, request: web.BaseRequest, pieces: list[bytes] | list[memoryview]) -> None:
         """Send the head and the body's first pieces."""
         connection = Connection.of(request)
-        self._begun = True
+        self.begun = True
         # What follows a body that was not read to its end is no request.
         self._keep_alive = request.keep_alive and request.content.is_eof() and not connection.draining
         if not self._keep_alive:
@@ -63,7 +65,7 @@ class Reply(web.StreamResponse):
         connection.send([head] if request.method == "HEAD" else [head, *pieces])
 
     async def prepare(self, request: web.BaseRequest) -> None:
-        if not self._begun:
+        if not self.begun:
             self.begin(request, [self._content])
         if request.protocol.writing_paused:
             await Connection.of(request).catch_up()
@@ -77,38 +79,47 @@ async def send_blob(
 ) -> Reply:
     reply = Reply(status, headers, length=reader.remaining)
     with reader:
-        if not reader.remaining:
-            return reply
-        connection = Connection.of(request)
-        # Read before the head goes out, so that most failures still get their status.
-        pieces = await reader.read(_blocks_to_read())
-        try:
-            if _is_crowded():
-                reply.begin(request, [])
-                reader.unread(connection.send_what_fits(pieces))
-            else:
-                reply.begin(request, pieces)
-            while reader.remaining:
-                # A stalled download holds its unsent bytes in the transport, and nothing else.
-                del pieces
-                await (connection.catch_up() if connection.writing_paused else asyncio.sleep(0))
-                pieces = await reader.read(_blocks_to_read())
-                if _is_crowded():
-                    reader.unread(connection.send_what_fits(pieces))
-                else:
-                    connection.send(pieces)
-        except Exception as error:
-            if not isinstance(error, ConnectionError):
-                log.error("A download was cut off: %s", error, exc_info=not isinstance(error, StowdError))
-            # The promised length never comes, which every client reports as a failure.
-            connection.abort()
-            reply.force_close()
+        if reader.remaining:
+            await _stream(request, reply, reader)
     return reply
+
+
+async def _stream(request: web.BaseRequest, reply: Reply, reader: PinnedReader) -> None:
+    connection = Connection.of(request)
+    Connection.streaming += 1
+    try:
+        if Connection.streaming > MAX_STREAMING_ON_LONG_QUEUES and reader.remaining > SLICE_BYTES:
+            connection.limit_kernel_queue()
+        while True:
+            await _send_next(request, reply, reader)
+            if not reader.remaining:
+                return
+            await (connection.catch_up() if connection.writing_paused else asyncio.sleep(0))
+    except Exception as error:
+        # The head waits for the first bytes, so that most failures still get their status.
+        if not reply.begun:
+            raise
+        if not isinstance(error, ConnectionError):
+            log.error("A download was cut off: %s", error, exc_info=not isinstance(error, StowdError))
+        # The promised length never comes, which every client reports as a failure.
+        connection.abort()
+        reply.force_close()
+    finally:
+        Connection.streaming -= 1
+
+
+async def _send_next(request: web.BaseRequest, reply: Reply, reader: PinnedReader) -> None:
+    connection = Connection.of(request)
+    pieces = await reader.read(1 if _is_crowded() else MAX_BLOCKS_PER_READ)
+    if _is_crowded():
+        if not reply.begun:
+            reply.begin(request, [])
+        reader.unread(connection.send_what_fits(pieces))
+    elif reply.begun:
+        connection.send(pieces)
+    else:
+        reply.begin(request, pieces)
 
 
 def _is_crowded() -> bool:
     return Connection.behind >= MAX_BEHIND_ON_LARGE_SENDS
-
-
-def _blocks_to_read() -> int:
-    return 1 if _is_crowded() else MAX_BLOCKS_PER_READ
