@@ -43,7 +43,8 @@ async def du(control: Control, no_wait: bool, as_json: bool) -> None:
     if as_json:
         fields = ("name", "entries", "reserved_bytes", *_COUNTS.values())
         print_json(
-            usage | {"repositories": [{field: found[field] for field in fields} for found in repositories]}
+            {"job": job["id"], **usage}
+            | {"repositories": [{field: found[field] for field in fields} for found in repositories]}
         )
         return
     columns = usage["volumes"] + ([usage | {"name": "all"}] if len(usage["volumes"]) > 1 else [])

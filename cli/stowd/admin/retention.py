@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from stowd.admin.values import SECONDS
+from stowd.admin.values import AGE
 from stowd.admin.waiting import follow, no_wait_option, paged
 from stowd.client.control import Control, with_control
 from stowd.failures import BadArguments, CommandError, Refused
@@ -43,9 +43,9 @@ async def show(control: Control, repo: str, as_json: bool) -> None:
 @click.argument("repo")
 @click.argument("pattern")
 @click.option("--keep-last", type=click.IntRange(min=1), help="Keep this many, the latest uploaded.")
-@click.option("--max-age", "max_age_seconds", type=SECONDS, help="Keep what was uploaded this recently.")
+@click.option("--max-age", "max_age_seconds", type=AGE, help="Keep what was uploaded this recently.")
 @click.option(
-    "--max-idle", "max_idle_seconds", type=SECONDS, help="Keep what was downloaded or uploaded this recently."
+    "--max-idle", "max_idle_seconds", type=AGE, help="Keep what was downloaded or uploaded this recently."
 )
 @_dry_run_option
 @json_option

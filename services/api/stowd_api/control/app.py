@@ -77,7 +77,11 @@ class ControlApi:
 
         app = web.Application(middlewares=[_problems], client_max_size=MAX_BODY_BYTES)
         app.add_routes([*health_routes(unready), web.get("/v1/openapi.json", show_document)])
-        app.add_routes([web.route(route.method, route.path, self._handler(route)) for route in ROUTES])
+        for route in ROUTES:
+            # By default a parameter matches no braces, and such a name would seem a wrong address.
+            app.add_routes(
+                [web.route(route.method, route.path.replace("}", ":[^/]+}"), self._handler(route))]
+            )
         return app
 
     def _handler(self, route: Route) -> Handler:

@@ -34,8 +34,11 @@ async def mend(site: Site) -> Mended:
 
 async def _mend_one(site: Site, segment: Segment, compaction: Compaction) -> bool:
     suspects = [copy for copy in segment.copies if copy.suspect]
-    for copy in suspects:
-        await examine(site, segment, copy)
+    if any([await examine(site, segment, copy) for copy in suspects]):
+        # Readers stop at the first good copy, and so say nothing of the others.
+        for copy in segment.copies:
+            if not copy.suspect and copy.volume_id in site.present:
+                await examine(site, segment, copy)
     for current in await load_segments(site.database, [segment.id]) if suspects else [segment]:
         if current.lost:
             await compaction.evacuate(current)
