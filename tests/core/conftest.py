@@ -23,6 +23,6 @@ def sql(node, database):
 
         def run(statement, *parameters):
             cursor = connection.execute(statement, parameters or None)
-            return cursor.fetchall() if cursor.description else None
+            return cursor.fetchall() if cursor.description is not None else None
 
         yield run

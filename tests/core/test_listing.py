@@ -45,6 +45,8 @@ async def test_a_folder_is_skipped_not_read(access, sql):
     assert (page.folders, page.names) == ([b"huge/"], [b"last"])
 
     sql("SET enable_seqscan = off; SET enable_bitmapscan = off")
+    # A session's first call also reads the system catalogs, which is not what is counted here.
+    sql("SELECT * FROM walk_folders(1, '', '/', '', 1000)")
     [([plan],)] = sql(
         "EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) SELECT * FROM walk_folders(1, '', '/', '', 1000)"
     )
