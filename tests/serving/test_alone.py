@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -49,6 +50,24 @@ def test_services_run_alone_from_one_file_in_any_order(database, start_stowd, tm
 
     for service in SERVICES:
         assert all(json.loads(line) for line in (tmp_path / service).read_text().splitlines())
+
+
+def test_a_service_alone_imports_nothing_from_its_surroundings(database, start_stowd, tmp_path):
+    store = start_stowd(start=False)
+    (tmp_path / "uvloop.py").write_text("raise SystemExit('imported from outside')")
+    flags = ["--data", str(store.data), "--port", str(store.port)]
+    assert run("init", *flags, "--database", database).returncode == 0
+    env = clean_environment() | {"STOWD_DATABASE": database, "PYTHONPATH": str(tmp_path)}
+    for service in SERVICES:
+        with subprocess.Popen(
+            [sys.executable, "-m", "stowd", service, *flags], env=env, cwd=tmp_path
+        ) as process:
+            try:
+                live = f"{store.status_url(service)}/_/live"
+                eventually(lambda live=live, process=process: get(live)[0] == 200 or process.poll())
+                assert process.poll() is None
+            finally:
+                process.kill()
 
 
 @pytest.mark.parametrize("command", ["init", "api", "worker"])

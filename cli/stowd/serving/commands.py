@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import click
 
+from stowd.serving.isolation import isolate
 from stowd_common.errors import SetupError
 from stowd_common.settings import Settings
 from stowd_common.settings_options import settings_command
@@ -46,6 +47,7 @@ def init(settings: Settings) -> None:
 @settings_command(without=["postgres"])
 def api(settings: Settings) -> None:
     """Run the api alone: admission, catalog, control."""
+    isolate("api", settings)
     from stowd_api.main import serve
 
     with _serving(settings):
@@ -56,6 +58,7 @@ def api(settings: Settings) -> None:
 @settings_command(without=["database", "postgres"])
 def gateway(settings: Settings) -> None:
     """Run the gateway alone: the client protocols."""
+    isolate("gateway", settings)
     from stowd_gateway.main import serve
 
     with _serving(settings):
@@ -65,6 +68,7 @@ def gateway(settings: Settings) -> None:
 @settings_command(without=["postgres"])
 def worker(settings: Settings) -> None:
     """Run the worker alone: the background jobs."""
+    isolate("worker", settings)
     from stowd_worker.main import serve
 
     with _serving(settings):

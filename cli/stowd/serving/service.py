@@ -1,17 +1,14 @@
 """The api, gateway or worker as a child of `stowd up`."""
 
 import http.client
-import importlib.metadata
 import os
-import site
-import sys
 from contextlib import closing
 from dataclasses import replace
 from http import HTTPStatus
-from pathlib import Path
 
 from stowd.serving.admin_env import reachable
 from stowd.serving.child import Child
+from stowd.serving.isolation import isolated_stowd
 from stowd_common.settings import Settings
 from stowd_common.settings_options import as_variables
 
@@ -27,8 +24,7 @@ class Service(Child):
         # Settings travel in the environment, which other users cannot read as they can a command line.
         withheld = ("STOWD_", "AWS_") if self._settings.database else ("STOWD_", "AWS_", "PG")
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(withheld)}
-        command = [sys.executable, *_isolation_flags(), "-m", "stowd", self.name]
-        self.spawn(command, env=inherited | as_variables(self._settings))
+        self.spawn([*isolated_stowd(), self.name], env=inherited | as_variables(self._settings))
 
     def is_ready(self) -> bool:
         host, port = reachable(self._settings.status_host), self._settings.status_port(self.name)
@@ -38,9 +34,3 @@ class Service(Child):
                 return connection.getresponse().status == HTTPStatus.OK
         except (OSError, http.client.HTTPException):
             return False
-
-
-def _isolation_flags() -> list[str]:
-    """Shut out the working directory and PYTHONPATH, and the user's site unless Stowd is installed there."""
-    installed_in = Path(str(importlib.metadata.distribution("stowd").locate_file("")))
-    return ["-E", "-P"] if installed_in == Path(site.getusersitepackages()) else ["-I"]

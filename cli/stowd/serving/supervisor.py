@@ -2,12 +2,15 @@
 
 import math
 import os
+import select
 import signal
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from types import FrameType
+from typing import TextIO
 
 import click
 
@@ -27,6 +30,7 @@ LONGEST_DELAY_SECONDS = 10
 STABLE_SECONDS = 30
 MAX_FAILED_STARTS = 3
 STOP_MARGIN_SECONDS = 10
+OUTPUT_SECONDS = 0.5
 
 # Each stage still needs the later ones while it drains.
 STOP_ORDER = (("gateway", "worker"), ("api",), ("postgres",))
@@ -39,7 +43,7 @@ def supervise(settings: Settings) -> None:
         try:
             supervisor.trap_signals()
             _start(supervisor, settings, endpoint)
-            click.echo(greeting(settings, endpoint))
+            _say(greeting(settings, endpoint), sys.stdout)
             supervisor.watch()
         except KeyboardInterrupt:
             _report("Stopping once the running requests have ended.")
@@ -169,5 +173,11 @@ def _schedule_restart(watched: _Watched, *, starting: bool) -> None:
 
 
 def _report(message: str) -> None:
-    with suppress(OSError):  # A closed terminal must not prevent an orderly stop.
-        click.echo(f"stowd up: {message}", err=True)
+    _say(f"stowd up: {message}", sys.stderr)
+
+
+def _say(text: str, stream: TextIO | None) -> None:
+    """Neither a closed terminal nor a pipe that nobody reads may hold up a restart or an orderly stop."""
+    with suppress(OSError):
+        if stream and select.select([], [stream], [], OUTPUT_SECONDS)[1]:
+            click.echo(text, stream)

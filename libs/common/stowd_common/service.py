@@ -34,7 +34,7 @@ def run_service(name: str, service: Service, settings: Settings) -> None:
         try:
             runner.run(_serve(service, settings))
         except* RestartError as errors:
-            log.critical("Ending, to be restarted: %s", errors.exceptions[0])
+            log.critical("Ending, to be restarted: %s", _first(errors))
             sys.exit(1)
 
 
@@ -44,6 +44,10 @@ def _log_unless_hang_up(loop: asyncio.AbstractEventLoop, context: dict[str, Any]
     # The transport reports some as a class.
     if not issubclass(error if isinstance(error, type) else type(error), ConnectionError | ssl.SSLError):
         loop.default_exception_handler(context)
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 async def _serve(service: Service, settings: Settings) -> None:

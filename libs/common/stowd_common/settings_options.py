@@ -14,7 +14,7 @@ import click
 from stowd_common.quantities import format_duration, parse_duration
 from stowd_common.settings import Settings
 
-CLIENT_VARIABLES = ("STOWD_URL", "STOWD_CONTROL_URL", "STOWD_KEY", "STOWD_CA_FILE")
+CLIENT_VARIABLES = ("STOWD_URL", "STOWD_CONTROL_URL", "STOWD_KEY", "STOWD_CA_FILE", "STOWD_RETRY_FOR")
 
 _DECLARED = {name: get_args(hint) for name, hint in Settings.__annotations__.items()}
 
