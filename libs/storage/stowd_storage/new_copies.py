@@ -40,7 +40,6 @@ class NewCopies:
     def discard(self) -> None:
         """Only for copies that no commit can have named. What cannot be removed stays as an orphan."""
         for copy_id, file in self._files.items():
-            with contextlib.suppress(OSError):
-                file.close()
+            file.discard()
             with contextlib.suppress(StowdError):
                 self.targets[copy_id].remove([copy_id])

@@ -1,5 +1,6 @@
 """Writing one file from start to end, and making it durable."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Iterable
@@ -29,6 +30,7 @@ class NewFile:
         self._path = path
         self._descriptor = descriptor
         self._unaligned_tail = b""
+        self._synced: os.stat_result | None = None
         if direct:
             go_direct(self._descriptor)
 
@@ -51,12 +53,21 @@ class NewFile:
         assert not self._unaligned_tail
         os.fsync(self._descriptor)
         sync_directory(os.path.dirname(self._path))
-        return os.fstat(self._descriptor)
+        self._synced = os.fstat(self._descriptor)
+        return self._synced
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, -1
         if descriptor >= 0:
             os.close(descriptor)
+
+    def discard(self) -> None:
+        """Take back this very file, even from a volume that was swapped in just before it was made."""
+        with contextlib.suppress(OSError):
+            if os.path.samestat(self._synced or os.fstat(self._descriptor), os.stat(self._path)):
+                os.unlink(self._path)
+        with contextlib.suppress(OSError):
+            self.close()
 
     def _write(self, data: memoryview) -> None:
         while data:

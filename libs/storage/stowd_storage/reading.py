@@ -52,8 +52,8 @@ class BlobReader:
                         stored = memoryview(await in_thread(volume.read, copy_id, offset, span, ahead=ahead))
                     payloads = verify_blocks(segment_id, offset, stored)
                 except DamageError as error:
-                    failure = failure or StowdError(DAMAGED)
-                    self._volumes.suspect(copy_id, error)
+                    absence = await self._blame(volume_id, copy_id, error)
+                    failure = absence or failure or StowdError(DAMAGED)
                     continue
                 except StowdError as error:
                     failure = error
@@ -61,11 +61,25 @@ class BlobReader:
                 self._position += count
                 self.remaining -= count
                 return trim(payloads, start % BLOCK_BYTES, count)
+            if failure and blocks > 1 and len(copies) > 1:
+                # Each copy may be bad in another block.
+                blocks = 1
+                continue
             # A location is only a hint: this page may have ended, or the bytes may have moved.
             self._locations = list(LOCATION.iter_unpack(await self._locate(position)))
             if not self._locations or (failure and set(copies) <= set(self._locations)):
                 break
         raise failure or StowdError(DAMAGED, "The catalog lists no place for these bytes.")
+
+    async def _blame(self, volume_id: int, copy_id: bytes, error: DamageError) -> StowdError | None:
+        """Suspect the copy, unless its volume is away: then return why."""
+        try:
+            if volume := self._volumes.by_id.get(volume_id):
+                await in_thread(volume.check_identity)
+        except StowdError as absence:
+            return absence
+        self._volumes.suspect(copy_id, error)
+        return None
 
     def unread(self, count: int) -> None:
         """Let the next read start that many bytes back."""

@@ -73,4 +73,7 @@ def _read(old: OldSegment, stretch: Stretch, start: int, length: int) -> list[me
             return trim(verify_blocks(old.id, offset, stored), start % BLOCK_BYTES, length)
         except (DamageError, StowdError) as error:
             damaged |= isinstance(error, DamageError)
+    if damaged and len(old.sources) > 1 and (first := BLOCK_BYTES - start % BLOCK_BYTES) < length:
+        # Each copy may be bad in another block.
+        return _read(old, stretch, start, first) + _read(old, stretch, start + first, length - first)
     raise UnreadableError(old, damaged)

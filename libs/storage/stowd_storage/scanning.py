@@ -122,7 +122,11 @@ def find_damage(
     regions = _all_regions(segment_id, size, [source]) if known_runs is None else _regions(sorted(known_runs))
     bad = [span for _, spans in _verified(segment_id, regions, [source], pace) for span in spans]
     gaps = zip((stop for _, stop in regions), (*(start for start, _ in regions[1:]), size), strict=True)
-    return sorted(bad + [(start, stop) for start, stop in gaps if start < stop])
+    bad += [(start, stop) for start, stop in gaps if start < stop]
+    if bad:
+        # Another volume's file of the same name says nothing about this copy.
+        source[0].check_identity()
+    return sorted(bad)
 
 
 def copy_segment(

@@ -99,7 +99,10 @@ class Volume:
         return state
 
     def create(self, copy_id: bytes, *, direct: bool) -> NewFile:
-        """`Volumes.choose` has just checked the identity, and `seal` checks it again."""
+        """`seal` checks the identity again."""
+        # A pack follows the check in `Volumes.choose` at once, while a job asks the catalog in between.
+        if direct:
+            self.check_identity()
         with self.blamed:
             path = layout.copy_path(self.root, copy_id)
             return NewFile(path, self.blank.create(path), direct=direct)
