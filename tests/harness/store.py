@@ -36,7 +36,10 @@ def clean_environment():
 
 def has_ended(process):
     try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        # It shows as a zombie while its other threads still hold its files and ports.
+        return not process.is_running() or (
+            process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+        )
     except psutil.NoSuchProcess:
         return True
 
@@ -49,6 +52,7 @@ class Stowd:
         self.data = Path(data or self.directory / "data")
         self.flags = [str(flag) for flag in flags]
         self.command = command
+        self.prints_log = True
         self.process = None
         self.ca_file = None
         self._ports = PortBlock()
@@ -122,7 +126,8 @@ class Stowd:
                 self.process.wait()
                 eventually(lambda: all(map(has_ended, family)))
         finally:
-            print(self.log()[-20_000:])  # pytest shows it when the test has failed.
+            if self.prints_log:
+                print(self.log()[-20_000:])  # pytest shows it when the test has failed.
             self._ports.release()
             shutil.rmtree(self.directory)
 

@@ -1,0 +1,92 @@
+"""Processes to kill: the services, forked so that a restart costs no imports, and PostgreSQL."""
+
+import multiprocessing
+import os
+import signal
+from contextlib import suppress
+
+import psutil
+
+from stowd.main import SUBCOMMANDS
+from stowd.serving.postgres import PrivatePostgres
+from stowd_common.settings import SERVICES
+from tests.harness import eventually
+from tests.harness.store import has_ended
+
+_forks = multiprocessing.get_context("forkserver")
+_forks.set_forkserver_preload(
+    [
+        *(f"stowd_{service}.main" for service in SERVICES),
+        *(command.module for command in SUBCOMMANDS.values()),
+        "stowd.install",
+        "tests.faults.launcher",
+    ]
+)
+
+
+def fork(function, *arguments):
+    process = _forks.Process(target=function, args=arguments, daemon=True)
+    process.start()
+    return process
+
+
+def freeze_family(pid):
+    """SIGSTOP a process and its descendants, and return them."""
+    family = []
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        parent.suspend()
+        family = [parent, *parent.children(recursive=True)]
+    for process in family:
+        with suppress(psutil.NoSuchProcess):
+            process.suspend()
+    return family
+
+
+def kill_family(pid):
+    family = freeze_family(pid)
+    for process in family:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    eventually(lambda: all(map(has_ended, family)))
+
+
+class Postgres:
+    """A server that the services know only by its URL, as they would an operator's own."""
+
+    def __init__(self, directory):
+        self._directory = directory
+        self._server = self.pid = None
+
+    @property
+    def url(self):
+        return self._server.url
+
+    def start(self):
+        self._server = self._server or PrivatePostgres(self._directory)
+        if not self._server.running:
+            self._server.start()
+            self.pid = int((self._directory / "pids/postgres").read_text())
+            eventually(lambda: self._server.is_ready() or not self._server.running)
+            assert self._server.running, self._server.explain_exit()
+        return self
+
+    def kill(self):
+        kill_family(self.pid)
+        eventually(lambda: not self._server.running)
+
+    def stop(self, number=signal.SIGINT):
+        self._server.send(number)
+        eventually(lambda: not self._server.running)
+
+    def close(self):
+        """Let go of its disk. The next start may have another URL."""
+        if self._server:
+            if self._server.running:
+                # A scenario that failed may have left it frozen.
+                for process in freeze_family(self.pid):
+                    with suppress(psutil.NoSuchProcess):
+                        process.resume()
+            self.stop(signal.SIGQUIT)
+            os.close(self._server._descriptor)
+            self._server = None
