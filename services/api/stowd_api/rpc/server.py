@@ -10,9 +10,9 @@ import grpc
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
-from prometheus_client import Histogram
 
 from stowd_common.errors import INTERNAL, SetupError, StowdError
+from stowd_common.metrics import Timings
 from stowd_common.rpc import api_pb2
 from stowd_common.wire import ERROR_TRAILER, MESSAGE_LIMITS
 
@@ -21,12 +21,12 @@ log = logging.getLogger(__name__)
 # Streams never end by themselves, so a stop always takes this long while a gateway is connected.
 GRACE_SECONDS = 1
 
-_SECONDS = Histogram("stowd_api_call_seconds", "Time to answer a gRPC message", ["method"])
+_SECONDS = Timings("stowd_api_call_seconds", "Time to answer a gRPC message", ["method"])
 _Context = grpc.aio.ServicerContext[Message, Message]
 
 
 def _handler(method: MethodDescriptor, function: Callable[[Message], Awaitable[Message]]) -> Any:
-    observe = _SECONDS.labels(method.name).observe
+    labels = (method.name,)
 
     async def answer(request: Message, context: _Context) -> Message:
         began = time.monotonic()
@@ -38,7 +38,7 @@ def _handler(method: MethodDescriptor, function: Callable[[Message], Awaitable[M
             log.exception("%s failed", method.name)
             failure = StowdError(INTERNAL)
         finally:
-            observe(time.monotonic() - began)
+            _SECONDS.record(labels, time.monotonic() - began)
         trailers = ((ERROR_TRAILER, failure.kind.code),)
         return await context.abort(grpc.StatusCode.ABORTED, failure.message, trailers)
 

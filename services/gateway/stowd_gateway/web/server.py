@@ -68,7 +68,7 @@ class ClientServer(web.Server):
             reply = await self._protocol.handle(request)
         finally:
             metrics.running -= 1
-        metrics.record(request.method, reply.status, time.monotonic() - began)
+        metrics.times.record((request.method, reply.status), time.monotonic() - began)
         metrics.bytes_in += request.content.total_bytes
         metrics.bytes_out += reply.body_length_sent
         return reply
