@@ -15,7 +15,8 @@ FROM (
     FROM (VALUES (false, %(now)s::timestamptz), (true, %(cutoff)s)) AS class (named, cutoff)
     CROSS JOIN LATERAL (
         SELECT blob_id, charge FROM retired
-        WHERE (name IS NOT NULL) = class.named AND retired_at <= class.cutoff AND (class.named OR charge > 0) OFFSET 0
+        WHERE (name IS NOT NULL) = class.named AND retired_at <= class.cutoff
+            AND (class.named OR charge > 0) OFFSET 0
     ) AS r
 ) AS due;
 

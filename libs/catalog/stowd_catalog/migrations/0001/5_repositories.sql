@@ -11,7 +11,8 @@ END;
 CREATE FUNCTION empty_repository(repo_id bigint, most integer) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     repo constant repositories := enter_gate_to_write(repo_id);
-    names constant bytea[] := ARRAY(SELECT name FROM entries WHERE repository_id = repo_id ORDER BY name LIMIT most);
+    names constant bytea[] := ARRAY(
+        SELECT name FROM entries WHERE repository_id = repo_id ORDER BY name LIMIT most);
 BEGIN
     PERFORM delete_entries(repo, names);
     RETURN cardinality(names);

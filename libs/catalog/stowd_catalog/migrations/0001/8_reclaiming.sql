@@ -12,7 +12,8 @@ BEGIN
     ORDER BY id FOR NO KEY UPDATE;
     pinned := cardinality(ids) - cardinality(unpinned);
     -- Its grace is over: an undelete must not take it for the name's latest version.
-    UPDATE retired SET name = NULL WHERE blob_id = ANY (ARRAY(SELECT unnest(ids) EXCEPT SELECT unnest(unpinned)));
+    UPDATE retired SET name = NULL
+    WHERE blob_id = ANY (ARRAY(SELECT unnest(ids) EXCEPT SELECT unnest(unpinned)));
     -- Waits for any copy that is being made of one, whose extents the next statement then sees.
     PERFORM FROM blobs WHERE id = ANY (unpinned) ORDER BY id FOR UPDATE;
     WITH gone AS (
@@ -29,7 +30,8 @@ BEGIN
         WHERE id = share.repository_id
     )
     -- The rest, such as the parts of a completed upload, are no objects that users know of.
-    SELECT count(*), coalesce(sum(charge), 0) INTO freed, freed_bytes FROM gone WHERE charge > 0 OR name IS NOT NULL;
+    SELECT count(*), coalesce(sum(charge), 0) INTO freed, freed_bytes
+    FROM gone WHERE charge > 0 OR name IS NOT NULL;
 END $$;
 
 -- The stretches of a segment's runs that extents need, each once however many blobs share it.
