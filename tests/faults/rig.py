@@ -8,6 +8,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -25,6 +26,8 @@ from tests.harness.store import clean_environment
 from tests.serving.probes import get, is_ready
 
 COMMAND_SECONDS = 100
+# On a slow machine the watchdog would end a process that a scenario keeps frozen.
+_SETTINGS = {"gateway_processes": 2, "watchdog": timedelta(minutes=5)}
 _GARBAGE = (
     "open_uploads",
     "pinned",
@@ -41,7 +44,7 @@ class Rig(Stowd):
     def __init__(self, postgres, database_name, data=None, **settings):
         super().__init__(data=data)
         self.postgres, self._database_name = postgres, database_name
-        self.settings = Settings(data=self.data, port=self.port, **{"gateway_processes": 2} | settings)
+        self.settings = Settings(data=self.data, port=self.port, **_SETTINGS | settings)
         self.traps = Traps(self.directory / "traps")
         self.services = {}
         self.second_port = self.port + 5

@@ -9,7 +9,6 @@ import pytest
 from stowd_storage.segment import BLOCK_BYTES
 from tests.faults.ledger import REPO, BrokenPromise, fingerprint
 from tests.faults.scenes import LARGE, SMALL, fill, flip_bit, make_sparse_pack, refusal
-from tests.harness import eventually
 
 DAMAGED = (500, "damaged")
 MIDDLE = LARGE // 2
@@ -79,7 +78,7 @@ def test_with_a_second_copy_readers_notice_nothing_and_the_scrub_repairs(rig, le
         file, start = rig.copies_of(name)[volume]
         harm(file, start + depth)
     ledger.compare()
-    eventually(lambda: rig.run("scrub", check=False).returncode == 0)
+    rig.run("scrub")
     rig.audit_and_collect()
     assert sorted(rig.files("main").values()) == sorted(rig.files("other").values())
 
@@ -135,7 +134,7 @@ def test_eio_on_reading_is_hidden_by_a_second_copy(rig, ledger, disk):
 @pytest.mark.parametrize("size", [SMALL, 1 << 20], ids=["small", "large"])
 def test_eio_on_writing_is_refused_or_goes_elsewhere(rig, ledger, disk, size):
     ledger.put("first", os.urandom(size))
-    disk.fail_sectors_from(rig.copies_of("first")["disk"][0], 0)
+    disk.fail_all_sectors()
     assert refusal(ledger.put, "refused", os.urandom(size)) == (503, "volume_unavailable")
     rig.set_volume("main", read_only=False)
     for number in range(10):

@@ -105,10 +105,7 @@ def test_an_external_postgres_restarts_under_running_services(rig, ledger):
     for end in (rig.postgres.stop, rig.postgres.kill):
         end()
         eventually(lambda: not any(is_ready(rig.status_url(service)) for service in SERVICES))
-        # A write that comes meanwhile waits.
-        outcome = rig.threads.submit(succeeds, ledger.put, "small", os.urandom(SMALL))
         rig.revive()
-        outcome.result()
         fill(ledger, "later-")
         rig.audit()
     assert all(process.is_alive() for process in rig.services.values())

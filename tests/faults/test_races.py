@@ -127,13 +127,13 @@ def test_a_sweep_that_gave_up_on_a_frozen_upload_makes_its_commit_fail(rig, ledg
     outcome = rig.threads.submit(succeeds, ledger.put, "name", os.urandom(size))
     frozen = rig.traps.catch()
     gateways = freeze_family(rig.services["gateway"].pid)
-    # As after an hour of silence. The api may be the frozen one, so the job is queued without it.
-    rig.sql("DELETE FROM gateways")
+    # The api may be the frozen one, so the job is queued without it.
     rig.sql(
         "INSERT INTO jobs (kind, arguments) VALUES ('gc', %s)",
         json.dumps({"grace_seconds": 0, "sweep": True, "force_sweep": False}),
     )
-    eventually(rig.is_idle)
+    # As after an hour of silence. A last heartbeat may still be on its way.
+    eventually(lambda: rig.sql("DELETE FROM gateways") or rig.is_idle())
     assert len(rig.files()) == 1
     for process in (frozen, *gateways):
         process.resume()

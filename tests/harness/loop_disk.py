@@ -25,8 +25,8 @@ class LoopDisk:
         self.path.mkdir()
         with open(self._image, "wb") as image:
             image.truncate(size)
-        # No blocks are kept for root, who runs the tests, and metadata lies before any sector that fails.
-        options = ["-m0", f"-b{_BLOCK_BYTES}", "-Epacked_meta_blocks=1,lazy_journal_init=1"]
+        # No blocks are kept for root, who runs the tests, and metadata lies before the files' sectors.
+        options = ["-m0", f"-b{_BLOCK_BYTES}", "-G1024", "-Epacked_meta_blocks=1,lazy_journal_init=1"]
         subprocess.run(
             ["mkfs.ext4", "-q", *options, *([f"-N{inodes}"] if inodes else []), self._image], check=True
         )
@@ -72,6 +72,9 @@ class LoopDisk:
             os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         assert block
         self._limit_device(block * _BLOCK_BYTES)
+
+    def fail_all_sectors(self):
+        self._limit_device(_BLOCK_BYTES)
 
     def mend_sectors(self):
         self._limit_device(0)
