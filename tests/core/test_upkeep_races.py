@@ -201,3 +201,29 @@ async def test_packs_of_the_smallest_objects_are_merged_once(node, access, sql):
     assert len(merged) == 1
     await assert_sound(node, sql)
     assert sql("SELECT id FROM segments WHERE size >= 262144") == merged
+
+
+async def test_a_dead_gateways_files_are_swept_but_its_pins_are_kept(node, access, sql):
+    entry = await deleted_entry(access)
+    orphan = node.settings.data / "volume" / "segments" / "00" / ("0" * 32)
+    orphan.write_bytes(b"half an upload")
+    silent = "INSERT INTO gateways VALUES ('dead', now() - interval '1 minute', 0, %s, %s)"
+    sql(silent, [entry.blob_id], [bytes(16)])
+    assert await gc(node) == "done"
+    assert not orphan.exists()
+    assert sql("SELECT blob_id FROM retired") == [(entry.blob_id,)]
+
+
+async def test_huge_objects_are_freed_a_few_at_a_time(node, access, sql):
+    for name in (b"a", b"b", b"c"):
+        await access.put(name, BytesBody(b"x"))
+        await access.delete(name)
+    sql("UPDATE retired SET charge = 5::bigint << 30")
+    sql("""
+        CREATE TABLE steps (freed bigint);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+        AS $$ BEGIN INSERT INTO steps SELECT count(*) FROM gone; RETURN NULL; END $$;
+        CREATE TRIGGER note AFTER DELETE ON retired REFERENCING OLD TABLE AS gone EXECUTE FUNCTION note()
+    """)
+    assert await gc(node) == "done"
+    assert sql("SELECT freed FROM steps") == [(2,), (1,)]

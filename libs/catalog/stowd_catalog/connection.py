@@ -22,6 +22,10 @@ CONNECTION_OPTIONS: dict[str, Any] = {
     "application_name": "stowd",
     "client_encoding": "UTF8",
     "connect_timeout": CONNECT_SECONDS,
+    # A host that vanishes is noticed within 15 s, instead of the hours that TCP would take.
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "tcp_user_timeout": 15_000,
 }
 
 # A cancelled wait for the standby succeeds with only a warning of one of these classes.

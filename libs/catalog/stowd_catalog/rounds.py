@@ -32,5 +32,5 @@ async def hear_from_gateways(database: Database) -> None:
 
 async def copies_being_written(database: Database) -> set[bytes]:
     await hear_from_gateways(database)
-    (packed,) = await database.one("copies_being_written")
+    (packed,) = await database.one("copies_being_written", silence=SILENCE)
     return set(split_ids(packed))

@@ -40,4 +40,5 @@ UPDATE cluster SET round = round + 1 RETURNING round;
 SELECT name, seen > now() - %(silence)s FROM gateways WHERE round < %(round)s::bigint;
 
 -- name: copies_being_written
-SELECT coalesce(string_agg(id, ''), '') FROM gateways, unnest(writing) AS id;
+-- A silent gateway's are left out. Should it commit one after all, a fence refuses that.
+SELECT coalesce(string_agg(id, ''), '') FROM gateways, unnest(writing) AS id WHERE seen > now() - %(silence)s;

@@ -1,7 +1,8 @@
 -- name: collectable_blobs
-SELECT string_agg(blob_id, ''), max(retired_at), (array_agg(blob_id ORDER BY retired_at DESC, blob_id DESC))[1]
+SELECT string_agg(blob_id, ''), array_agg(charge), max(retired_at),
+    (array_agg(blob_id ORDER BY retired_at DESC, blob_id DESC))[1]
 FROM (
-    SELECT blob_id, retired_at FROM retired
+    SELECT blob_id, charge, retired_at FROM retired
     WHERE (name IS NOT NULL) = %(named)s AND retired_at <= %(cutoff)s
         AND (retired_at, blob_id) > (%(after_time)s, %(after_id)s)
     ORDER BY retired_at, blob_id LIMIT %(most)s::integer

@@ -32,6 +32,7 @@ ROUTES = [
     route for module in (repos, retired, retention, volumes, upkeep, jobs) for route in module.routes.all
 ]
 MAX_BODY_BYTES = MIB
+CATALOG_SECONDS = 8
 
 _FROM_AIOHTTP = {
     HTTPStatus.NOT_FOUND: StowdError(errors.NO_SUCH_ROUTE, "No such operation. /v1/openapi.json lists them."),
@@ -102,7 +103,12 @@ class ControlApi:
 
     async def _authenticate(self, request: web.Request) -> Call:
         key_id, secret = parse_key(request.headers.get(hdrs.AUTHORIZATION, ""))
-        key = await find_key(self._database, self._cluster.key, key_id)
+        try:
+            # Later statements may rightly take long. This one shows whether the catalog answers at all.
+            async with asyncio.timeout(CATALOG_SECONDS):
+                key = await find_key(self._database, self._cluster.key, key_id)
+        except TimeoutError:
+            raise StowdError(errors.UNAVAILABLE) from None
         if not hmac.compare_digest(key.secret, secret.encode()):
             raise StowdError(errors.BAD_PROOF)
         if not key.rights & Right.ADMIN:

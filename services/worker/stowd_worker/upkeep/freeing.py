@@ -1,15 +1,18 @@
 """Freeing retired blobs, and the segments that this leaves empty."""
 
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from stowd_catalog.rounds import hear_from_gateways
 from stowd_common.ids import ID_BYTES
+from stowd_common.limits import GIB
 from stowd_worker.upkeep.site import Site
 
 BLOBS_PER_ROUND = 100_000
-# A step holds its repositories' gates, so writes wait for this many.
+# A step holds its repositories' gates, so writes wait for this much. Size stands for extents.
 BLOBS_PER_STEP = 500
+BYTES_PER_STEP = 8 * GIB
 SEGMENTS_PER_REVIEW = 100
 
 
@@ -29,7 +32,7 @@ async def free_blobs(site: Site, cutoff: datetime) -> Freed:
     for named, until in ((False, lease.asked_at), (True, cutoff)):
         after_time, after_id = datetime.min.replace(tzinfo=UTC), b""
         while True:
-            ids, after_time, after_id = await site.database.one(
+            ids, sizes, after_time, after_id = await site.database.one(
                 "collectable_blobs",
                 named=named,
                 cutoff=until,
@@ -41,14 +44,21 @@ async def free_blobs(site: Site, cutoff: datetime) -> Freed:
                 break
             # These were retired before the round, so no later lookup finds them, and earlier ones are pinned.
             await hear_from_gateways(lease.database)
-            for start in range(0, len(ids), BLOBS_PER_STEP * ID_BYTES):
+            for step in _steps(ids, sizes):
                 async with site.gently():
-                    [row] = await lease.step(
-                        "free_blobs", blobs=ids[start : start + BLOBS_PER_STEP * ID_BYTES]
-                    )
+                    [row] = await lease.step("free_blobs", blobs=step)
                 total = Freed(*map(sum, zip(total, row, strict=True)))
                 lease.advance(row[0])
     return total
+
+
+def _steps(ids: bytes, sizes: Sequence[int]) -> Iterator[bytes]:
+    first, size = 0, 0
+    for stop, blob_size in enumerate(sizes, 1):
+        size += blob_size
+        if stop - first == BLOBS_PER_STEP or size >= BYTES_PER_STEP or stop == len(sizes):
+            yield ids[first * ID_BYTES : stop * ID_BYTES]
+            first, size = stop, 0
 
 
 async def review_segments(site: Site) -> None:

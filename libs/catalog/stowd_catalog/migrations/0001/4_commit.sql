@@ -239,7 +239,7 @@ BEGIN
         INSERT INTO copies (id, segment_id, volume_id)
         SELECT * FROM jsonb_to_recordset(batch -> 'copies') AS c (id bytea, segment_id bytea, volume_id integer)
         WHERE c.id BETWEEN id_floor(now() - interval '7 days') AND id_floor(now() + interval '1 day')
-            AND (SELECT state <> 'removed' FROM volumes WHERE id = c.volume_id)
+            AND (SELECT state <> 'removed' AND pool_id = repo.pool_id FROM volumes WHERE id = c.volume_id)
         ON CONFLICT (id) DO NOTHING RETURNING 1
     ), new_blobs AS (
         INSERT INTO blobs (id, repository_id, size, sha256)
