@@ -227,3 +227,10 @@ async def test_huge_objects_are_freed_a_few_at_a_time(node, access, sql):
     """)
     assert await gc(node) == "done"
     assert sql("SELECT freed FROM steps") == [(2,), (1,)]
+
+
+async def test_a_report_that_comes_late_erases_no_pin(node, sql):
+    empty = {"writing": b"", "reservations": b"", "suspects": b"", "volumes": "[]"}
+    await node.database.rows("gateway_report", name="slow", round=2, pins=bytes(16), **empty)
+    await node.database.rows("gateway_report", name="slow", round=1, pins=b"", **empty)
+    assert sql("SELECT blob_id FROM pins") == [(bytes(16),)]

@@ -1,7 +1,9 @@
 import os
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from botocore.exceptions import ClientError
 
 from stowd_common.ids import new_id
@@ -136,7 +138,7 @@ def test_a_file_that_cannot_be_deleted_holds_up_no_other_volume(admin):
     admin.put("r/free", MIB)
     admin.delete("r/stuck")
     admin.delete("r/free")
-    assert "has to wait. Volume main failed" in admin("gc", "--grace", "0s")
+    assert "from volume main: Is a directory" in admin("gc", "--grace", "0s")
     assert admin.files("second") == []
     path.rmdir()
     assert admin.collect()["waiting"] == []
@@ -193,3 +195,43 @@ def test_no_grace_is_safe_beside_readers_writers_and_other_gcs(shared, repo):
     assert shared.metric("worker", "stowd_job_runs_total", kind="gc", outcome="failed") == 0
     shared.assert_no_leftovers()
     shared.assert_whole()
+
+
+def test_a_file_that_cannot_be_deleted_holds_up_no_other(admin):
+    for number in range(5):
+        admin.put(f"r/{number}", 200_000)
+    stuck = admin.places("r/0")[0][0]
+    for number in range(5):
+        admin.delete(f"r/{number}")
+    stuck.unlink()
+    stuck.mkdir()
+    assert str(stuck) in admin("gc", "--grace", "0s")
+    assert admin.files() == [stuck]
+    stuck.rmdir()
+    admin.collect()
+    admin.assert_no_leftovers()
+
+
+def test_a_volume_outlives_the_loss_of_its_empty_directories(admin):
+    admin.put("r/first", 10)
+    for step in (lambda: admin.put("r/second", 200_000), lambda: admin("gc"), lambda: admin("du")):
+        subprocess.run(["find", admin.volumes["main"], "-type", "d", "-empty", "-delete"], check=True)
+        step()
+    assert admin.json("gc")["waiting"] == []
+    admin.assert_whole()
+
+
+@pytest.mark.root
+def test_compaction_leaves_a_volume_that_is_quite_full(loop_disk, admin):
+    admin("volume", "init", loop_disk.path)
+    admin("volume", "add", loop_disk.path, "--name", "small")
+    admin.volumes["small"] = loop_disk.path
+    admin("volume", "set", "main", "--read-only")
+    packed = admin.put_pack("r")
+    admin("volume", "set", "main", "--writable")
+    with open(loop_disk.path / "foreign", "wb") as filler, pytest.raises(OSError, match="No space"):
+        os.posix_fallocate(filler.fileno(), 0, 1 << 40)
+    admin.delete(packed[0])
+    assert admin.collect()["waiting"] == []
+    assert admin.files("small") == []
+    admin.assert_whole()

@@ -118,3 +118,44 @@ def test_retention_runs_unasked(start_stowd):
     admin("retention", "set", repo, "*", "--keep-last", 1)
     fill(admin, repo, "b", "a")
     eventually(lambda: names_in(admin, repo) == ["a"])
+
+
+def test_undeleted_objects_do_not_push_out_the_latest(shared, repo):
+    fill(shared, repo, "1", "2", "3", "4", "5")
+    shared("retention", "set", repo, "*", "--keep-last", 2)
+    shared("retention", "run", repo)
+    shared("undelete", "-r", repo)
+    shared("retention", "run", repo)
+    assert names_in(shared, repo) == ["4", "5"]
+
+
+def test_a_revalidation_counts_as_a_download(shared, repo):
+    fill(shared, repo, "cached", "unused")
+    make_old(shared, "cached", "unused")
+    assert shared.request("GET", f"{repo}/cached", headers={"If-None-Match": "*"}).status == 304
+    shared("retention", "set", repo, "*", "--max-idle", "1d")
+    shared("retention", "run", repo)
+    assert names_in(shared, repo) == ["cached"]
+
+
+def test_a_download_in_the_middle_of_a_run_spares_its_object(admin):
+    fill(admin, "r", "read", "unused")
+    make_old(admin, "read", "unused")
+    admin("retention", "set", "r", "*", "--max-idle", "1d")
+    admin.sql("""
+        CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql
+        AS $$ BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NULL; END $$
+    """)
+    # The run's second round is the one before its first deletes.
+    [(present,)] = admin.sql("SELECT round FROM cluster")
+    admin.sql(f"""
+        CREATE TRIGGER pause AFTER UPDATE ON cluster
+        FOR EACH ROW WHEN (NEW.round = {present + 2}) EXECUTE FUNCTION pause()
+    """)
+    with admin.connection() as holder:
+        holder.execute("SELECT pg_advisory_xact_lock(1)")
+        job = admin.api("POST", "repos/r/retention/runs")
+        eventually(lambda: admin.sql("SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"))
+        admin.get("r/read")
+    assert admin.finish(job)["objects"] == 1
+    assert names_in(admin, "r") == ["read"]

@@ -78,6 +78,8 @@ def _scrub_words(result: Result) -> list[str]:
     lines = [f"Read {_files(result)}: {result['damaged_copies']:,} damaged."]
     if result["repaired_segments"]:
         lines.append(f"Repaired {counted(result['repaired_segments'], 'segment')}.")
+    if evacuated := result["evacuated_segments"]:
+        lines.append(f"Moved the good objects out of {counted(evacuated, 'damaged segment')}.")
     return [*lines, *_damaged(result), *_waiting(result)]
 
 

@@ -52,7 +52,7 @@ async def init(control: Control, path: Path, mount: Path | None, as_json: bool) 
 
 @volume.command()
 @click.argument("path", type=_PATH)
-@click.option("--name", help="What to call it.  [default: the directory's name]")
+@click.option("--name", help="What to call it.  [default: its former name, or the directory's]")
 @click.option("--node", help="This machine's name in the cluster.  [default: the api's]")
 @json_option
 @with_control
@@ -68,7 +68,9 @@ async def add(control: Control, path: Path, name: str | None, node: str | None, 
         )
     if identity.cluster.hex() != (await control.call("GET", "cluster"))["id"]:
         raise CommandError(f"{path} is a volume of another cluster.")
-    body = {"name": name or path.name, "node": node, "path": str(path), "identity": identity.volume.hex()}
+    known = {found["identity"]: found["name"] for found in await control.call("GET", "volumes")}
+    name = name or known.get(identity.volume.hex(), path.name)
+    body = {"name": name, "node": node, "path": str(path), "identity": identity.volume.hex()}
     _print_volume(await control.call("POST", "volumes", body=body), as_json)
 
 

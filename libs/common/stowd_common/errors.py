@@ -77,7 +77,10 @@ REPOSITORY_EXISTS = declare("repository_exists", 409, "A repository with this na
 REPOSITORY_NOT_EMPTY = declare("repository_not_empty", 409, "The repository still holds entries.")
 VOLUME_EXISTS = declare("volume_exists", 409, "This volume, or another of this name, has been added already.")
 VOLUME_NOT_EMPTY = declare(
-    "volume_not_empty", 409, "The volume still holds data. Run `stowd volume drain` first."
+    "volume_not_empty",
+    409,
+    "The volume still holds data. Run `stowd volume drain` first. What is deleted and damaged cannot be "
+    "moved, and goes with `stowd gc --grace 0s`.",
 )
 WRONG_STATE = declare("wrong_state", 409, "That does not apply in the present state.")
 LEASE_LOST = declare("lease_lost", 409, "The job's lease ran out, or another worker has it.")

@@ -23,12 +23,20 @@ class Tally(NamedTuple):
         return Tally(self.files + files, self.size + size)
 
 
+def _names_in(volume: Volume, directory: bytes) -> list[bytes]:
+    with volume.blamed:
+        try:
+            return os.listdir(directory)
+        except FileNotFoundError:
+            volume.restore_directories()
+            return os.listdir(directory)
+
+
 def list_copies(volume: Volume) -> Iterator[list[bytes]]:
     """The ids of all files that are named and placed as copies, some thousands at a time."""
     found: list[bytes] = []
     for number, directory in enumerate(layout.segment_directories(volume.root)):
-        with volume.blamed:
-            ids = map(layout.copy_id_in, os.listdir(directory))
+        ids = map(layout.copy_id_in, _names_in(volume, directory))
         found += [copy_id for copy_id in ids if copy_id and copy_id[-1] == number]
         if len(found) >= FILES_PER_LISTING or number == 0xFF:
             volume.check_identity()
@@ -68,6 +76,8 @@ def holds_a_whole_blob(volume: Volume, copy_id: bytes) -> bool:
 
 
 def move_to_trash(volume: Volume, copy_ids: Iterable[bytes]) -> None:
+    if not os.path.isdir(volume.root + layout.TRASH):
+        volume.restore_directories()
     with volume.blamed:
         for copy_id in copy_ids:
             volume.check_identity()
@@ -78,16 +88,15 @@ def move_to_trash(volume: Volume, copy_ids: Iterable[bytes]) -> None:
 def trash(volume: Volume, older_than: float = 0, *, delete: bool = False) -> Tally:
     """Count, and maybe delete, what has been in the trash for that many seconds."""
     tally = Tally()
-    with volume.blamed, os.scandir(volume.root + layout.TRASH) as files:
-        for file in files:
+    with volume.blamed:
+        for copy_id in filter(None, map(layout.copy_id_in, _names_in(volume, volume.root + layout.TRASH))):
+            path = layout.trash_path(volume.root, copy_id)
             with contextlib.suppress(FileNotFoundError):
-                status = file.stat(follow_symlinks=False)
+                status = os.lstat(path)
                 # The rename into the trash set ctime.
-                if layout.copy_id_in(file.name) and (
-                    not older_than or status.st_ctime <= time.time() - older_than
-                ):
+                if not older_than or status.st_ctime <= time.time() - older_than:
                     if delete:
                         volume.check_identity()
-                        os.unlink(file.path)
+                        os.unlink(path)
                     tally = tally.plus(status.st_size)
     return tally

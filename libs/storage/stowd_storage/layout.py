@@ -4,8 +4,7 @@
     ROOT/segments/XX/COPY       one copy; COPY is its id in hex, and XX the last two digits of that
     ROOT/trash/COPY             an orphan that waits to be deleted
 
-Every directory is made when the volume is marked, so a write never creates one, and a write to a
-bare mount point fails.
+The directories are made when the volume is marked, so a write to a bare mount point fails.
 """
 
 import re

@@ -1,5 +1,6 @@
 """A volume's marker, which says whose bytes the directory holds."""
 
+import contextlib
 import os
 import shlex
 from functools import lru_cache
@@ -73,6 +74,16 @@ def _holds_files(directory: Path) -> bool:
     return any(names for _, _, names in os.walk(directory))
 
 
+def make_directories(root: bytes) -> None:
+    """Those under `root`, durably, and never `root` itself."""
+    directories = [root + layout.TRASH, root + layout.SEGMENTS, *layout.segment_directories(root)]
+    for directory in directories:
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(directory, 0o700)
+    for directory in (*reversed(directories), root):
+        sync_directory(directory)
+
+
 def mark_volume(path: Path, cluster_id: bytes) -> Identity:
     """Make `path` a volume of the cluster, unless it is one. Only an operator's command calls this."""
     root = os.fsencode(path)
@@ -82,12 +93,8 @@ def mark_volume(path: Path, cluster_id: bytes) -> Identity:
         return identity
     identity = Identity(cluster_id, new_id())
     path.mkdir(mode=0o700, exist_ok=True)
-    directories = [root + layout.TRASH, root + layout.SEGMENTS, *layout.segment_directories(root)]
-    for directory in directories:
-        os.makedirs(directory, mode=0o700, exist_ok=True)
-    # The marker comes last: where it exists, so does every directory.
-    for directory in (*reversed(directories), root, os.path.dirname(root)):
-        sync_directory(directory)
+    sync_directory(os.path.dirname(root))
+    make_directories(root)
     marker = {"cluster": identity.cluster.hex(), "volume": identity.volume.hex()}
     write_durably(Path(os.fsdecode(root + layout.MARKER)), orjson.dumps(marker))
     return identity

@@ -12,7 +12,7 @@ from stowd_common.rpc.api_pb2 import VolumeState, VolumeView
 from stowd_storage import layout
 from stowd_storage.blank import Blank
 from stowd_storage.direct_io import go_direct
-from stowd_storage.marker import Identity, read_marker
+from stowd_storage.marker import Identity, make_directories, read_marker
 from stowd_storage.new_file import NewFile
 from stowd_storage.page_cache import read_if_cached
 from stowd_storage.segment import DamageError
@@ -64,13 +64,14 @@ class Volume:
             space = os.statvfs(self.root)
         return max(space.f_bavail * space.f_frsize - self._reserve_bytes, 0)
 
-    def check_room(self, size: int) -> None:
-        """Refuse a write of `size` bytes that would reach into the reserve."""
+    def check_room(self, size: int, *, into_reserve: bool = False) -> None:
+        """Refuse a write of `size` bytes that would reach into the reserve, or not fit even so."""
         with self.blamed:
             space = os.statvfs(self.root)
-        if space.f_bavail * space.f_frsize - size < self._reserve_bytes:
+        kept_bytes, kept_inodes = (0, 0) if into_reserve else (self._reserve_bytes, self._reserve_inodes)
+        if space.f_bavail * space.f_frsize - size < kept_bytes:
             short = f"{self._reserve_bytes:,} bytes"
-        elif space.f_files and space.f_favail <= self._reserve_inodes:
+        elif space.f_files and space.f_favail <= kept_inodes:
             short = f"{self._reserve_inodes:,} inodes"
         else:
             return
@@ -105,7 +106,11 @@ class Volume:
             self.check_identity()
         with self.blamed:
             path = layout.copy_path(self.root, copy_id)
-            return NewFile(path, self.blank.create(path), direct=direct)
+            try:
+                return NewFile(path, self.blank.create(path), direct=direct)
+            except FileNotFoundError:
+                self.restore_directories()
+                return NewFile(path, self.blank.create(path), direct=direct)
 
     def seal(self, copy_id: bytes, file: NewFile) -> None:
         """After this the copy is durable, and on this volume rather than one mounted over or under it."""
@@ -146,20 +151,33 @@ class Volume:
         except DamageError:
             return None
 
-    def remove(self, copy_ids: Iterable[bytes]) -> None:
-        """Durably, so that no file comes back after its row has gone."""
-        directories = set()
-        with self.blamed:
-            for copy_id in copy_ids:
-                self.check_identity()
-                path = layout.copy_path(self.root, copy_id)
+    def remove(self, copy_ids: Iterable[bytes]) -> dict[bytes, str]:
+        """Durably, so that no file comes back after its row has gone. Returns why each that stays does."""
+        directories, stuck = set(), {}
+        for copy_id in copy_ids:
+            self.check_identity()
+            path = layout.copy_path(self.root, copy_id)
+            try:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(path)
                 directories.add(os.path.dirname(path))
+            except OSError as error:
+                stuck[copy_id] = (
+                    f"Cannot delete {os.fsdecode(path)!r} from volume {self.name}: {error.strerror}."
+                )
+        with self.blamed:
             for directory in directories:
-                sync_directory(directory)
+                with contextlib.suppress(FileNotFoundError):
+                    sync_directory(directory)
         # A file that seemed gone may only have been on a volume that was.
         self.check_identity()
+        return stuck
+
+    def restore_directories(self) -> None:
+        """Cleaners and copying tools drop empty directories. The marker shows that this is the volume."""
+        self.check_identity()
+        with self.blamed:
+            make_directories(self.root)
 
     @contextlib.contextmanager
     def _opened(self, copy_id: bytes) -> Iterator[int]:

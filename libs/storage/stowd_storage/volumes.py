@@ -52,11 +52,10 @@ class Volumes:
         random.shuffle(volumes)
         return volumes
 
-    def choose(self, candidates: Iterable[Volume], count: int, size: int | None) -> list[Volume]:
-        """The first `count` that are there and have room for `size`; with None, the reserve may be used.
-
-        Blocks.
-        """
+    def choose(
+        self, candidates: Iterable[Volume], count: int, size: int, *, into_reserve: bool = False
+    ) -> list[Volume]:
+        """The first `count` that are there and have room for `size`. Blocks."""
         good: list[Volume] = []
         shunned: list[Volume] = []
         refusals: dict[Volume, StowdError] = {}
@@ -65,8 +64,7 @@ class Volumes:
                 if volume.id in self.hung:
                     raise StowdError(VOLUME_UNAVAILABLE, f"Volume {volume.name} does not answer.")
                 volume.check_identity()
-                if size is not None:
-                    volume.check_room(size)
+                volume.check_room(size, into_reserve=into_reserve)
                 (shunned if self._shunned_until.get(volume.id, 0) > time.monotonic() else good).append(volume)
             except StowdError as error:
                 refusals[volume] = error

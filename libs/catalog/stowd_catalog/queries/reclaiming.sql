@@ -29,7 +29,8 @@ CROSS JOIN LATERAL free_blobs(CASE WHEN held THEN split_ids(%(blobs)s) END) AS f
 SELECT max(id) FROM loose_segments;
 
 -- name: review_segments
-SELECT review_segments(%(horizon)s::bigint, %(most)s::integer) FROM hold_job(%(job)s, %(generation)s, %(epoch)s);
+SELECT review_segments(%(horizon)s::bigint, %(most)s::integer)
+FROM hold_job(%(job)s, %(generation)s, %(epoch)s);
 
 -- name: segments_to_compact
 SELECT repository_id, id, size, payload, waste FROM segments
@@ -54,7 +55,8 @@ WHERE state = 'planned' AND (SELECT hold_job(%(job)s, %(generation)s, %(epoch)s)
 
 -- name: doomed_copies
 SELECT id FROM copies
-WHERE state = 'doomed' AND volume_id = %(volume)s::integer AND id > %(after)s ORDER BY id LIMIT %(most)s::integer;
+WHERE state = 'doomed' AND volume_id = %(volume)s::integer AND id > %(after)s
+ORDER BY id LIMIT %(most)s::integer;
 
 -- name: forget_copies
 DELETE FROM copies WHERE id = ANY (ARRAY(

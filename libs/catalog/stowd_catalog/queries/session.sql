@@ -8,7 +8,8 @@ SELECT set_config('search_path', 'stowd', false),
     set_config('default_transaction_isolation', 'read committed', false),
     set_config('client_min_messages', 'warning', false),
     set_config('synchronous_commit',
-        CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false);
+        CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END,
+            false);
 
 -- name: plan_for_lookups
 -- Each statement is planned once, perhaps while the tables are empty, and must stay good as they grow.

@@ -64,6 +64,7 @@ class Drain(Model):
 
 class Volume(Model):
     name: str
+    identity: str
     node: str
     path: str
     pool: str
@@ -138,6 +139,7 @@ async def _shown(call: Call, volumes: list[ListedVolume]) -> list[Volume]:
         fields = volume._asdict() | usage.get(volume.id, {"copies": 0, "used_bytes": 0})
         fields |= {
             "status": status,
+            "identity": volume.identity.hex(),
             "trouble": volume.trouble or volume.alert,
             "path": volume.path.decode(errors="replace"),
         }

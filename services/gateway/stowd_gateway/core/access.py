@@ -66,6 +66,10 @@ class Access:
         """Verified bytes of what this access resolved. Enter the reader before awaiting anything else."""
         return self._transfers.reader(self._ticket, entry, start, length)
 
+    def note_download(self, entry: Entry) -> None:
+        """The client uses its own copy of the entry, which retention must count like a read."""
+        self._transfers.activity.note_download(entry.blob_id)
+
     async def digest(self, entry: Entry, start: int, length: int, hashers: Sequence[Hasher]) -> None:
         """Feed stored bytes to `hashers`, off the event loop."""
         with self.read(entry, start, length) as reader:

@@ -45,6 +45,10 @@ class Activity:
         # A lookup that has just ended has woken its readers, but they have yet to run.
         await asyncio.sleep(0)
 
+    def note_download(self, blob_id: bytes) -> None:
+        if len(self.downloads) < MAX_UNREPORTED_DOWNLOADS:
+            self.downloads[blob_id] = time.monotonic()
+
     def describe(self, report: pb.Report) -> None:
         report.pins = b"".join(sorted({reader.blob_id for reader in self.readers}))
         report.writing = b"".join([copy_id for placer in self.placers for copy_id in placer.copy_ids])
@@ -60,10 +64,8 @@ class PinnedReader(BlobReader):
         self.blob_id = entry.blob_id
 
     def __enter__(self) -> "PinnedReader":
-        activity = self._activity
-        activity.readers.add(self)
-        if len(activity.downloads) < MAX_UNREPORTED_DOWNLOADS:
-            activity.downloads[self.blob_id] = time.monotonic()
+        self._activity.readers.add(self)
+        self._activity.note_download(self.blob_id)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:

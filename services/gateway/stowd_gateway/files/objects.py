@@ -39,6 +39,7 @@ async def send_entry(call: Call, entry: Entry) -> Reply:
         for parameter in call.query.keys() & OVERRIDES:
             headers[OVERRIDES[parameter]] = check_header_text(parameter, call.query[parameter])
     if not conditions.READ_CONDITIONS.isdisjoint(names) and _is_unchanged(call, entry):
+        call.access.note_download(entry)
         return Reply(304, {name: headers[name] for name in _KEPT_WHEN_UNCHANGED if name in headers})
 
     status, start, length = 200, 0, entry.size

@@ -67,7 +67,8 @@ async def _one_pass(
         return True
     policy = Policy(terms, now)
     # Gateways keep the times of downloads to themselves until they are asked.
-    await hear_from_gateways(lease.database)
+    if policy.minds_downloads:
+        await hear_from_gateways(lease.database)
     lease.begin(f"Reading {name}", entries * (1 + policy.counts), "objects")
     if policy.counts:
         async for page in _pages(site, repository_id):
@@ -88,6 +89,9 @@ async def _one_pass(
             )
             sizes = [entry["size"] for entry in expired]
         else:
+            if policy.minds_downloads:
+                # The step spares whatever was downloaded since its page was read.
+                await hear_from_gateways(lease.database)
             async with site.gently():
                 [(sizes,)] = await lease.step(
                     "apply_retention",

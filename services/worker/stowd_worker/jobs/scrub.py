@@ -26,6 +26,7 @@ class Scrub:
         return {
             **read.counts,
             "repaired_segments": mended.segments,
+            "evacuated_segments": mended.evacuated,
             "damaged_segments": damage.segments,
             "damaged_objects": damage.objects,
             "waiting": sorted(read.waiting | mended.waiting),

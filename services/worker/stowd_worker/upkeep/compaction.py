@@ -145,8 +145,11 @@ class Compaction:
         site = self._site
         homes = {copy.volume_id for copy in first.copies}
         candidates = sorted(site.volumes.writable(first.pool_id), key=lambda volume: volume.id not in homes)
+        size = sum(stretch.high - stretch.low for old in olds for stretch in old.stretches)
         # The reserve is there for this: freeing space takes some first.
-        targets = await in_thread(site.volumes.choose, candidates, first.wanted_copies, None)
+        targets = await in_thread(
+            site.volumes.choose, candidates, first.wanted_copies, size, into_reserve=True
+        )
 
         def write(pace: Pace, writer: SegmentWriter) -> tuple[list[int], pb.Segment]:
             return rewrite(olds, writer, pace), writer.finish()

@@ -11,6 +11,7 @@ from stowd_storage.volume import Volume
 from stowd_worker.upkeep.site import Site
 
 DELETES_PER_STEP = 500
+MAX_REASONS = 10
 
 
 @asynccontextmanager
@@ -60,5 +61,7 @@ async def _delete_doomed_from(site: Site, volume: Volume) -> None:
         after = ids[-1]
         async with site.gently():
             # By copy id, so that however late this comes, it cannot hit a newer copy.
-            await in_thread(volume.remove, ids)
-            await site.lease.step("forget_copies", copies=b"".join(ids))
+            stuck = await in_thread(volume.remove, ids)
+            await site.lease.step("forget_copies", copies=b"".join(set(ids) - stuck.keys()))
+        if stuck and len(site.undeletable) < MAX_REASONS:
+            site.undeletable.add(next(iter(stuck.values())))

@@ -13,6 +13,8 @@ from stowd_worker.upkeep.verdicts import examine
 
 class Mended(NamedTuple):
     segments: int
+    evacuated: int
+    """Segments with lost bytes, whose other contents were moved out."""
     waiting: set[str]
     """Why others have to wait."""
 
@@ -29,7 +31,7 @@ async def mend(site: Site) -> Mended:
                     raise
                 compaction.waiting.add(error.message)
     await delete_doomed(site)
-    return Mended(repaired + compaction.rewritten, compaction.waiting | site.undeletable)
+    return Mended(repaired, compaction.rewritten, compaction.waiting | site.undeletable)
 
 
 async def _mend_one(site: Site, segment: Segment, compaction: Compaction) -> bool:

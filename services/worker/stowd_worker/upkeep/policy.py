@@ -56,6 +56,7 @@ class Policy:
         self._rules = [_Rule(rule) for rule in terms["rules"]]
         self._protected = [_matcher(pattern) for pattern in terms["protect"]]
         self._now = now
+        self.minds_downloads = any(rule.max_idle for rule in self._rules)
         self.counts = any(rule.keep_last for rule in self._rules)
 
     def note(self, entry: Entry) -> None:

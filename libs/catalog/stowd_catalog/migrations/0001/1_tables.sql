@@ -108,7 +108,7 @@ CREATE INDEX reservations_by_repository ON reservations (repository_id);
 -- Only what a name means now, so that no history lies in the way of a read or a listing.
 CREATE TABLE entries (
     repository_id bigint NOT NULL,
-    -- The number of the change that published it.
+    -- The number of the change that first published it, which an undelete keeps.
     version bigint NOT NULL,
     size bigint NOT NULL,
     -- Whole seconds, as HTTP has them.
@@ -217,7 +217,8 @@ CREATE TABLE retired (
     blob_id bytea PRIMARY KEY,
     name bytea,
     etag text,
-    metadata json
+    metadata json,
+    version bigint
 );
 CREATE INDEX retired_by_age ON retired ((name IS NOT NULL), retired_at, blob_id);
 CREATE INDEX retired_by_name ON retired (repository_id, name, retired_at DESC) WHERE name IS NOT NULL;

@@ -13,7 +13,9 @@ CREATE TYPE change_request AS (
     parts jsonb,
     upload_id bytea,
     part integer,
-    reserved boolean
+    reserved boolean,
+    -- Only an undelete sets it.
+    version bigint
 );
 
 CREATE FUNCTION judge_conditions(item change_request, current_etag text) RETURNS text LANGUAGE sql IMMUTABLE
@@ -31,7 +33,8 @@ BEGIN
     PERFORM FROM blobs WHERE id = ANY (ARRAY(
         SELECT (item.source ->> 'blob_id')::bytea FROM unnest(items) AS item WHERE item.source IS NOT NULL
         UNION ALL
-        SELECT p.blob_id FROM unnest(items) AS item JOIN parts AS p USING (upload_id) WHERE item.parts IS NOT NULL
+        SELECT p.blob_id FROM unnest(items) AS item JOIN parts AS p USING (upload_id)
+        WHERE item.parts IS NOT NULL
     )) ORDER BY id FOR KEY SHARE;
 END $$;
 
@@ -95,7 +98,8 @@ BEGIN
         RETURNING blob_id, size, number
     ), charged AS (
         INSERT INTO retired (repository_id, blob_id, charge)
-        SELECT repo_id, blob_id, CASE WHEN number IN (SELECT unnest(kept_numbers)) THEN 0 ELSE size END FROM gone
+        SELECT repo_id, blob_id,
+            CASE WHEN number IN (SELECT unnest(kept_numbers)) THEN 0 ELSE size END FROM gone
         RETURNING charge
     )
     UPDATE repositories
@@ -163,7 +167,8 @@ BEGIN
         IF item.kind = 'PUT_PART' THEN
             PERFORM retire_parts(repo.id, item.upload_id, item.part, '{}');
             INSERT INTO parts (upload_id, number, blob_id, size, etag, metadata, modified)
-            VALUES (item.upload_id, item.part, item.blob_id, item.size, item.etag, item.metadata::json, modified);
+            VALUES (item.upload_id, item.part, item.blob_id, item.size, item.etag, item.metadata::json,
+                modified);
             added_upload_bytes := added_upload_bytes + item.size;
             CONTINUE;
         ELSIF item.kind IN ('COMPLETE_UPLOAD', 'ABORT_UPLOAD') THEN
@@ -176,16 +181,16 @@ BEGIN
         deletions := deletions || (item.kind = 'DELETE');
         IF old.blob_id IS NOT NULL THEN
             DELETE FROM entries AS e WHERE e.repository_id = repo.id AND e.name = item.name;
-            INSERT INTO retired (repository_id, blob_id, charge, name, etag, metadata)
-            VALUES (repo.id, old.blob_id, old.size, old.name, old.etag, old.metadata);
+            INSERT INTO retired (repository_id, blob_id, charge, name, etag, metadata, version)
+            VALUES (repo.id, old.blob_id, old.size, old.name, old.etag, old.metadata, old.version);
             added_entries := added_entries - 1;
             added_bytes := added_bytes - old.size;
             added_retired_bytes := added_retired_bytes + old.size;
         END IF;
         IF item.kind <> 'DELETE' THEN
             INSERT INTO entries (repository_id, name, version, blob_id, size, etag, metadata, modified)
-            VALUES (repo.id, item.name, repo.head + cardinality(changed_names), item.blob_id, item.size,
-                item.etag, item.metadata::json, modified);
+            VALUES (repo.id, item.name, coalesce(item.version, repo.head + cardinality(changed_names)),
+                item.blob_id, item.size, item.etag, item.metadata::json, modified);
             added_entries := added_entries + 1;
             added_bytes := added_bytes + item.size;
         END IF;
@@ -258,5 +263,6 @@ BEGIN
 
     modified := date_trunc('second', clock_timestamp());
     verdicts := apply_changes(repo, items, modified);
-    INSERT INTO commits (id, verdicts, modified) VALUES (commit_id, commit_batch.verdicts, commit_batch.modified);
+    INSERT INTO commits (id, verdicts, modified) VALUES (commit_id, commit_batch.verdicts,
+        commit_batch.modified);
 END $$;

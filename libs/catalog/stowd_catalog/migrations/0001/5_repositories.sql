@@ -66,7 +66,7 @@ BEGIN
     items := ARRAY(
         SELECT jsonb_populate_record(NULL::change_request, jsonb_build_object(
             'kind', 'PUT', 'name', r.name, 'blob_id', pair.new_id, 'size', r.size, 'sha256', r.sha256,
-            'etag', r.etag, 'metadata', r.metadata::text,
+            'etag', r.etag, 'metadata', r.metadata::text, 'version', r.version,
             'if_none_match', CASE WHEN NOT overwrite THEN ARRAY['*'] END,
             -- With no blob here, the splice gives its verdict.
             'source', jsonb_build_object('repository_id', repo_id, 'blob_id', r.blob_id, 'start', 0)))
@@ -111,9 +111,11 @@ BEGIN
     END IF;
     WITH unchanged AS (
         SELECT seen.name, seen.detail, e.size
-        FROM jsonb_to_recordset(expired) AS seen (name bytea, version bigint, downloaded timestamptz, detail text)
-        CROSS JOIN LATERAL (SELECT * FROM entries WHERE repository_id = repo_id AND name = seen.name LIMIT 1) AS e
-        WHERE e.version = seen.version
+        FROM jsonb_to_recordset(expired) AS seen (name bytea, version bigint, modified timestamptz,
+            downloaded timestamptz, detail text)
+        CROSS JOIN LATERAL (SELECT * FROM entries WHERE repository_id = repo_id
+            AND name = seen.name LIMIT 1) AS e
+        WHERE (e.version, e.modified) = (seen.version, seen.modified)
             AND seen.downloaded IS NOT DISTINCT FROM (SELECT downloaded FROM blobs WHERE id = e.blob_id)
     ), logged AS (
         INSERT INTO audit (repository_id, principal, action, name, detail)

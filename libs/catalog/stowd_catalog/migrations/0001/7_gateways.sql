@@ -13,7 +13,9 @@ BEGIN
         INSERT INTO gateways (name, seen, round, pins, writing)
         VALUES (gateway, now(), covered_round, new_pins, new_writing)
         ON CONFLICT (name) DO UPDATE
-        SET seen = excluded.seen, round = excluded.round, pins = excluded.pins, writing = excluded.writing;
+        SET seen = excluded.seen, round = excluded.round, pins = excluded.pins, writing = excluded.writing
+        -- A report that was held up on its way lacks pins on which a later round has relied.
+        WHERE excluded.round >= gateways.round;
     END IF;
     -- A row that is locked now is being used up, or will be reached by the next heartbeat.
     UPDATE reservations SET expires = now() + interval '15 seconds' WHERE blob_id = ANY (ARRAY(

@@ -113,7 +113,8 @@ END $$;
 
 -- Adds and releases copies of a segment, if its copies are still the `expected` ones. `verified`
 -- names those that the caller has just read back whole.
-CREATE FUNCTION switch_copies(segment bytea, expected bytea[], added bytea[], released bytea[], verified bytea[])
+CREATE FUNCTION switch_copies(segment bytea, expected bytea[], added bytea[], released bytea[],
+    verified bytea[])
 RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     wanted integer;
@@ -128,7 +129,8 @@ BEGIN
     INTO safe FROM copies WHERE segment_id = segment;
     IF safe THEN
         PERFORM adopt_copies(segment, added);
-        UPDATE copies SET state = 'doomed', segment_id = NULL WHERE id = ANY (released) AND segment_id = segment;
+        UPDATE copies SET state = 'doomed', segment_id = NULL WHERE id = ANY (released)
+            AND segment_id = segment;
     ELSE
         UPDATE copies SET state = 'doomed' WHERE id = ANY (added) AND state = 'planned';
     END IF;
