@@ -19,8 +19,8 @@ class Tally(NamedTuple):
     files: int = 0
     size: int = 0
 
-    def plus(self, size: int, files: int = 1) -> "Tally":
-        return Tally(self.files + files, self.size + size)
+    def plus(self, size: int) -> "Tally":
+        return Tally(self.files + 1, self.size + size)
 
 
 def _names_in(volume: Volume, directory: bytes) -> list[bytes]:

@@ -60,14 +60,12 @@ class Volume:
 
     def room(self) -> int:
         """The free bytes above the reserve."""
-        with self.blamed:
-            space = os.statvfs(self.root)
+        space = self._space()
         return max(space.f_bavail * space.f_frsize - self._reserve_bytes, 0)
 
     def check_room(self, size: int, *, into_reserve: bool = False) -> None:
         """Refuse a write of `size` bytes that would reach into the reserve, or not fit even so."""
-        with self.blamed:
-            space = os.statvfs(self.root)
+        space = self._space()
         kept_bytes, kept_inodes = (0, 0) if into_reserve else (self._reserve_bytes, self._reserve_inodes)
         if space.f_bavail * space.f_frsize - size < kept_bytes:
             short = f"{self._reserve_bytes:,} bytes"
@@ -86,8 +84,7 @@ class Volume:
         state = VolumeState(volume_id=self.id)
         try:
             self.check_identity()
-            with self.blamed:
-                space = os.statvfs(self.root)
+            space = self._space()
             state.total_bytes, state.free_bytes = (
                 space.f_blocks * space.f_frsize,
                 space.f_bavail * space.f_frsize,
@@ -178,6 +175,10 @@ class Volume:
         self.check_identity()
         with self.blamed:
             make_directories(self.root)
+
+    def _space(self) -> os.statvfs_result:
+        with self.blamed:
+            return os.statvfs(self.root)
 
     @contextlib.contextmanager
     def _opened(self, copy_id: bytes) -> Iterator[int]:

@@ -53,9 +53,7 @@ class Transfers:
         if size > MAX_SMALL_BYTES:
             return await self._store_large(ticket, change, label, body, chunks, size)
         sha256 = hashlib.sha256()
-        for hasher in (sha256, *body.hashers):
-            for chunk in chunks:
-                hasher.update(chunk)
+        feed_all([sha256.update, *[hasher.update for hasher in body.hashers]], chunks)
         _describe(change, body, size, sha256.digest())
         write = Write(change, (), (label, chunks) if size else None)
         if ticket.near_quota:
